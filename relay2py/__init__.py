@@ -1,0 +1,39 @@
+"""Turn a TVM Relay program into a fast, readable, importable Python module."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from relay2py.ir import RelayError, RelayWarning
+
+if TYPE_CHECKING:
+    from relay2py.driver import compile, convert, run_as_python, to_python
+    from relay2py.readers import load, parse
+
+__version__ = "0.1.0"
+
+# Imported on first use: a generated module imports this package, and needs none of the compiler.
+_HOMES = {
+    "compile": "driver",
+    "convert": "driver",
+    "run_as_python": "driver",
+    "to_python": "driver",
+    "load": "readers",
+    "parse": "readers",
+}
+
+__all__ = [
+    "RelayError",
+    "RelayWarning",
+    "compile",
+    "convert",
+    "load",
+    "parse",
+    "run_as_python",
+    "to_python",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'relay2py' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"relay2py.{_HOMES[name]}"), name)

@@ -1,0 +1,50 @@
+"""Where a piece of a program came from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from relay2py.ir.types import Type
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """An input file. `text` is empty where the input was not text."""
+
+    name: str
+    text: str = field(default="", repr=False)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """A place in the source, and the names that the source gives to the value made there."""
+
+    source: Source | None = None
+    line: int | None = None  # From 1.
+    column: int = 0  # From 1; 0 where unknown.
+    width: int = 1
+    label: str = ""  # "%7" or "%name", as the file spells it.
+    span: str = ""  # The importer's name for the layer, from a `span=` comment.
+    op: str = ""  # The operator as the source had it, whatever passes made of it.
+    args: tuple[Origin, ...] = ()  # Where each argument of a call stands.
+    noted_type: Type | None = None  # From a `ty=` comment.
+    absorbed: tuple[Origin, ...] = ()  # Earlier values that a pass merged into this one.
+    partial: bool = False  # The binding is a step toward the source's value, not that value.
+    axes: tuple[int, ...] | None = None  # The transpose that gives the source's layout back.
+
+    def step(self) -> Origin:
+        """The origin for a helper binding on the way to this value."""
+        return self if self.partial else replace(self, partial=True, absorbed=(), axes=None)
+
+    def absorbing(self, *earlier: Origin) -> Origin:
+        """This origin, also standing for `earlier` ones whose bindings are gone."""
+        merged = [o for e in earlier for o in (*e.absorbed, replace(e, absorbed=()))]
+        return replace(self, absorbed=(*merged, *self.absorbed))
+
+
+NOWHERE = Origin()
