@@ -1,0 +1,240 @@
+"""TVM's JSON node graph, as `save_json` and the text format's `#[metadata]` section hold it.
+
+It is a list of nodes that refer to each other by index; node 0 is null. Every field is a string,
+so only its name tells the number "3" from a reference to node 3.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from relay2py.ir import ANY, NOWHERE, Origin, RelayError
+from relay2py.ir.tensor_bytes import decode_tensor
+
+MAX_ATTRIBUTE_DEPTH = 32
+
+_INT_FIELDS = """
+    activation_bits bit_axis bits block_size convolution_algorithm coord_start cubic_exclude
+    data_bits deformable_groups depth device_id device_type dst_dev_type feature_stride groups
+    hop_length id_index ignore_index k1 k2 lhs_axis lhs_begin max_detections
+    max_detections_per_class max_displacement multiplier n_fft num_classes num_groups num_newaxis
+    pack_axis rhs_axis rhs_begin rpn_min_size rpn_post_nms_top_n rpn_pre_nms_top_n sample_ratio
+    score_index shift src_dev_type stride1 stride2 tile_K tile_N tile_cols tile_rows tile_size
+    top_k weight_bits win_length
+"""
+_BOOL_FIELDS = """
+    align_corners allowzero ceil_mode center clip constrain_body constrain_result
+    count_include_pad exclude force_suppress invalid_to_bottom iou_loss is_ascend is_fixed
+    is_lshift_required is_multiply is_rshift_required keep_background keepdims normalized onesided
+    return_counts return_indices reverse right scale select_last_index sorted sparse_lhs
+    sub_diag_right_align super_diag_right_align transpose_a transpose_b unbiased unipolar upper
+"""
+_FLOAT_FIELDS = """
+    a_max a_min alpha beta bias cubic_alpha dilation_value eps epsilon extrapolation_value
+    iou_threshold mask_value pad_value rate scale_d scale_h scale_w spatial_scale threshold
+"""
+_INT_AXIS = """
+    Argsort BatchNorm BiasAdd Concatenate Dequantize ExpandDims FIFOBuffer GroupNorm InstanceNorm
+    LRN LayerNorm OneHot PRelu Quantize Requantize SequenceMask SimulatedQuantize SlidingWindow
+    Softmax Split Topk
+"""
+# The attribute fields that hold a number and not a reference, from TVM 0.7 to 0.19. A name that
+# does both is listed with each class in which it is a number.
+_NUMBER_FIELDS: dict[str, type] = {
+    **dict.fromkeys(_INT_FIELDS.split(), int),
+    **dict.fromkeys(_BOOL_FIELDS.split(), bool),
+    **dict.fromkeys(_FLOAT_FIELDS.split(), float),
+    **{f"{owner}Attrs.axis": int for owner in _INT_AXIS.split()},
+    "CorrelationAttrs.kernel_size": int,
+    "LRNAttrs.size": int,
+    "RegularNonMaximumSuppressionAttrs.score_threshold": float,
+}
+_REFERENCE = re.compile(r"[0-9]{1,12}")
+
+
+@contextmanager
+def damage_reported(what: str, origin: Origin = NOWHERE) -> Iterator[None]:
+    """Report a missing or misshapen part of decoded JSON as damage to `what`."""
+    try:
+        yield
+    except RelayError as error:
+        if error.origin is NOWHERE:
+            error.origin = origin
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise RelayError(f"{what} is damaged: {cause:.200}", origin, code="damaged") from error
+
+
+def load_json(text: str, what: str, origin: Origin = NOWHERE) -> Any:
+    """The first JSON value in `text`, which starts at `origin`. A log may go on after it."""
+    try:
+        start = len(text) - len(text.lstrip())
+        return json.JSONDecoder(strict=False).raw_decode(text, start)[0]
+    except json.JSONDecodeError as error:
+        if origin.source:
+            origin = Origin(origin.source, (origin.line or 1) + error.lineno - 1, error.colno)
+        hint = "the file may be cut short" if error.pos >= len(text.rstrip()) else ""
+        message = f"{what} is not valid JSON: {error.msg}"
+        raise RelayError(message, origin, code="damaged", hint=hint) from None
+    except (RecursionError, ValueError):
+        message = f"{what} is nested too deeply, or has a number that is too long"
+        raise RelayError(message, origin, code="limit") from None
+
+
+class NodeGraph:
+    """Typed access to the nodes. Use it under `damage_reported`."""
+
+    def __init__(self, document: dict[str, Any]) -> None:
+        self.nodes: list[dict[str, Any]] = document["nodes"]
+        self.root = int(document["root"])
+        self.version = str(document.get("attrs", {}).get("tvm_version", ""))
+        self._encoded_tensors = document.get("b64ndarrays", [])
+        self._tensors: dict[int, np.ndarray] = {}
+        self._plain: dict[int, Any] = {}
+
+    def _node(self, index: int) -> dict[str, Any]:
+        if not 0 <= index < len(self.nodes):
+            raise IndexError(f"there is no node {index}")
+        return self.nodes[index]
+
+    def kind(self, index: int) -> str:
+        """A node's type key, without the `relay.` that some versions put before it."""
+        return self._node(index)["type_key"].removeprefix("relay.")
+
+    def fields(self, index: int) -> dict[str, str]:
+        return self._node(index).get("attrs", {})
+
+    def child(self, index: int, name: str) -> int:
+        return int(self.fields(index)[name])
+
+    def optional(self, index: int, name: str) -> int:
+        """A reference that not every version has: 0 where it is missing."""
+        return int(self.fields(index).get(name, 0))
+
+    def items(self, index: int) -> list[int]:
+        """The elements of an array. Null has none."""
+        return [int(item) for item in self._node(index).get("data", [])]
+
+    def children(self, index: int, name: str) -> list[int]:
+        return self.items(self.child(index, name))
+
+    def entries(self, index: int) -> list[tuple[Any, int]]:
+        """A map's pairs. The keys are all strings, or all references."""
+        items = self.items(index)
+        if keys := self._node(index).get("keys"):
+            return list(zip(map(str, keys), items, strict=True))
+        return list(zip(items[::2], items[1::2], strict=True))
+
+    def text(self, index: int) -> str:
+        """A string, or the name of an operator or a source."""
+        node = self._node(index)
+        if "repr_b64" in node:
+            return base64.b64decode(node["repr_b64"]).decode(errors="replace")
+        return str(node.get("repr_str", node.get("global_key", "")))
+
+    def name(self, index: int, field: str) -> str:
+        """A field that holds a name: in place in early versions, later by reference."""
+        value = self.fields(index)[field]
+        is_reference = _REFERENCE.fullmatch(value) and int(value) < len(self.nodes)
+        if is_reference and self.kind(int(value)) in ("runtime.String", ""):
+            return self.text(int(value))
+        return value
+
+    def tensor(self, index: int) -> np.ndarray:
+        """The data of a constant's node."""
+        position = self.child(index, "data")
+        if not 0 <= position < len(self._encoded_tensors):
+            raise IndexError(f"there is no tensor {position}")
+        if position not in self._tensors:
+            data = base64.b64decode(self._encoded_tensors[position])
+            self._tensors[position] = decode_tensor(data)[0]
+        return self._tensors[position]
+
+    def plain(self, index: int, depth: int = 0) -> Any:
+        """A node as plain Python. What is no value (an expression, a type, a device) is None."""
+        if depth > MAX_ATTRIBUTE_DEPTH:
+            raise ValueError("an attribute is nested too deeply")
+        if index not in self._plain:
+            self._plain[index] = self._decode(index, depth + 1)
+        return self._plain[index]
+
+    def _decode(self, index: int, depth: int) -> Any:
+        kind, fields = self.kind(index), self.fields(index)
+        match kind:
+            case "Array":
+                return tuple([self.plain(item, depth) for item in self.items(index)])
+            case "Map" | "StrMap":
+                pairs = self.entries(index)
+                return {key: self.plain(v, depth) for key, v in pairs if isinstance(key, str)}
+            case "DictAttrs":
+                return self.plain(self.child(index, "__dict__"), depth) or {}
+            case "runtime.String":
+                return self.text(index)
+            case "tir.StringImm" | "StringImm":
+                return self.name(index, "value")
+            case "IntImm" | "UIntImm":
+                value = int(fields["value"])
+                return bool(value) if fields["dtype"] in ("bool", "uint1") else value
+            case "FloatImm":
+                return float(fields["value"])
+            case "runtime.BoxInt":
+                return int(self.text(index))
+            case "runtime.BoxBool":
+                return self.text(index) == "true"
+            case "runtime.BoxFloat":
+                text = self.text(index)
+                return float.fromhex(text) if "0x" in text else float(text)
+            case "tir.Cast":
+                return self.plain(self.child(index, "value"), depth)
+        if kind.endswith("Attrs"):
+            return {name: self._attribute(kind, name, v, depth) for name, v in fields.items()}
+        return ANY if kind == "Any" or (kind.startswith("tir.") and "dtype" in fields) else None
+
+    def _attribute(self, kind: str, name: str, value: str, depth: int) -> Any:
+        qualified = f"{kind.rpartition('.')[2]}.{name}"
+        number = _NUMBER_FIELDS.get(qualified) or _NUMBER_FIELDS.get(name)
+        if qualified == "GetValidCountsAttrs.score_threshold" and self.version.startswith("0.7"):
+            number = float
+        if number:
+            return bool(int(value)) if number is bool else number(value)
+        if _REFERENCE.fullmatch(value):
+            return self.plain(int(value), depth)
+        # A data type that is not set is written as one with no bits.
+        return "" if name.endswith("type") and value in ("void", "handle0x0") else value
+
+
+class Metadata:
+    """The `#[metadata]` section: for each type key, the nodes that `meta[key][N]` stands for."""
+
+    _WHAT = "the #[metadata] section"
+
+    def __init__(self, json_text: str) -> None:
+        with damage_reported(self._WHAT):
+            self._graph = graph = NodeGraph(load_json(json_text, self._WHAT))
+            self._tables = {key: graph.items(table) for key, table in graph.entries(graph.root)}
+
+    def has(self, type_key: str, index: int) -> bool:
+        table = self._tables.get(type_key, [])
+        return 0 <= index < len(table) and table[index] != 0
+
+    def _find(self, type_key: str, index: int) -> int:
+        if not self.has(type_key, index):
+            raise RelayError(f"{self._WHAT} has no meta[{type_key}][{index}]", code="metadata")
+        return self._tables[type_key][index]
+
+    def constant(self, index: int) -> np.ndarray:
+        with damage_reported(self._WHAT):
+            return self._graph.tensor(self._find("relay.Constant", index))
+
+    def plain(self, type_key: str, index: int) -> Any:
+        """An entry as None, a bool, int, float, str or tuple, a dict of attributes, or `ANY`."""
+        with damage_reported(self._WHAT):
+            return self._graph.plain(self._find(type_key, index))
