@@ -1,0 +1,129 @@
+"""Attributes of calls and functions, as plain Python values."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from relay2py.ir import ANY, RelayError, TensorType, TupleType, Type
+from relay2py.readers.text.references import Reference
+from relay2py.readers.text.types import TypeParser
+from relay2py.readers.upgrade import is_ignored
+
+_WORDS = {"None": None, "nullptr": None, "True": True, "False": False, "true": True, "false": False}
+_ASSIGNMENT = re.compile(r"\s*+=(?![=>])")
+_NODE = re.compile(r"\[[\w.]*(?:attrs\.\w++|Attrs)\]")
+# A device, a target, a map or a global: anywhere in a value, they make it more than plain data.
+_NOT_PLAIN = re.compile(r"[\[\s]*+(?:[{']|meta\[(?!runtime\.Box)|[^\W\d][\w.]*+[( ])")
+# Nodes of attributes that only say where a value is to be computed.
+_PLACEMENT = re.compile(r"relay\.attrs\.(?:Compiler|OnDevice|DeviceCopy)Attrs")
+
+
+class AttributeParser(TypeParser):
+    def at_assignment(self) -> bool:
+        """Whether a lone `=` follows this token."""
+        return _ASSIGNMENT.match(self.text, self.end, self.limit) is not None
+
+    def at_attributes_node(self) -> bool:
+        return self.token == "meta" and bool(_NODE.match(self.text, self.end, self.limit))
+
+    def parse_attribute(self, op: str, attrs: dict[str, Any]) -> None:
+        """Add `name=value` to `attrs`. A value that was lost is left as its `Reference`."""
+        if self.token in attrs:
+            raise self.error(f"the attribute {self.token} is given twice")
+        name = self.advance()
+        self.expect("=")
+        if is_ignored(op, name):
+            self.skip_item()
+        else:
+            attrs[name] = self._parse_value()
+
+    def parse_function_attribute(self, attrs: dict[str, Any]) -> None:
+        """As `parse_attribute`, but what is not plain data is dropped: it guides only TVM."""
+        name = self.advance()
+        self.expect("=")
+        if is_ignored("", name) or _NOT_PLAIN.match(self.text, self.start, self.limit):
+            return self.skip_item()
+        value = self._parse_value()
+        if not _find_lost(value):
+            attrs[name] = value
+        elif name == "Primitive":  # TVM sets it to 1 or leaves it out.
+            attrs[name] = 1
+
+    def read_attributes_node(self, op: str, reference: Reference) -> dict[str, Any]:
+        """The attributes in a call's trailing `meta[relay.attrs.X][n]`."""
+        if self.metadata is None:
+            if _PLACEMENT.fullmatch(reference.type_key):
+                return {}
+            raise reference.lost(f"the attributes of {op} are")
+        attrs = reference.look_up(self.metadata)
+        if not isinstance(attrs, dict):
+            raise RelayError(f"{reference} holds no attributes", reference.origin)
+        return {name: value for name, value in attrs.items() if not is_ignored(op, name)}
+
+    def _parse_value(self) -> Any:
+        token = self.token
+        if token == "[":
+            return tuple(self.bracketed(self._parse_value, "]"))
+        if self.kind == "string":
+            return self.unquote(self.advance())
+        if token in self.symbols or (token == "-" and self.peek() in self.symbols):
+            return self.parse_polynomial()
+        if self.kind == "number" or token == "-":
+            return self._parse_numeric_value()
+        if token in _WORDS:
+            return _WORDS[self.advance()]
+        if token == "(":  # TVM 0.7 printed None as `(nullptr)`.
+            items = tuple(self.bracketed(self._parse_value, ")"))
+            return None if items == (None,) else items
+        if token == "meta":
+            reference = self.parse_reference()
+            return reference.look_up(self.metadata) if self.metadata else reference
+        if self.accept("?"):
+            return ANY
+        hint = f'write a string in quotes: "{token}"' if self.kind == "name" else ""
+        raise self.unexpected("an attribute's value", hint)
+
+    def _parse_numeric_value(self) -> Any:
+        sign = -1 if self.accept("-") else 1
+        if self.kind != "number":
+            raise self.unexpected("a number")
+        value = sign * self.parse_number().value
+        if isinstance(value, int) and self.token in ("+", "-", "*"):
+            return self.parse_polynomial(value)
+        return value
+
+
+def _find_lost(value: Any) -> Reference | None:
+    if isinstance(value, tuple):
+        return next(filter(None, [_find_lost(item) for item in value]), None)
+    return value if isinstance(value, Reference) else None
+
+
+def recover_lost(op: str, attrs: dict[str, Any], noted_type: Type | None) -> None:
+    """Replace the values that went with the metadata where that is certain, or else raise."""
+    for name, value in attrs.items():
+        if reference := _find_lost(value):
+            found = None
+            if (op, name) == ("split", "indices_or_sections"):
+                found = _split_points(value, attrs.get("axis", 0), noted_type)
+            if found is None:
+                raise reference.lost(f"the attribute {name} of {op} is")
+            attrs[name] = found
+
+
+def _split_points(lost: Any, axis: Any, result: Type | None) -> int | tuple[int, ...] | None:
+    """A split's sections or indices, from the type of its result."""
+    if not isinstance(result, TupleType) or not result.fields:
+        return None
+    if isinstance(lost, Reference):
+        return len(result.fields)
+    points = [0]
+    for part in result.fields[:-1]:
+        if not (isinstance(part, TensorType) and isinstance(axis, int)):
+            return None
+        extent = part.shape[axis] if -part.rank <= axis < part.rank else None
+        if not isinstance(extent, int):
+            return None
+        points.append(points[-1] + extent)
+    return tuple(points[1:]) if len(points) == len(lost) + 1 else None

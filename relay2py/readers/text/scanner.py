@@ -1,0 +1,176 @@
+"""Tokens, read one at a time.
+
+There is no token list, as Relay text needs context: `%input.1` may be a name while `%2.1` is a
+projection, and `%x:0: int8` has a colon in its name. The parser can `seek` to scan anew.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Callable
+from typing import TypeVar
+
+from relay2py.ir import Origin, RelayError, Source
+
+T = TypeVar("T")
+
+
+def _block_comment(depth: int) -> str:
+    inner = f"|{_block_comment(depth - 1)}" if depth else ""
+    return rf"/\*(?:[^*/]++|\*(?!/)|/(?!\*){inner})*+\*/"
+
+
+# Comments nest, except those that TVM prints: a span may hold any text.
+COMMENT = rf"(?:/\* (?:ty|span)=[^\n]*?\*/|{_block_comment(4)}|//[^\n]*+)"
+TRIVIA = rf"\s*+(?:{COMMENT}\s*+)*+"
+STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+GLOBAL = rf"@(?:\w++(?:[.:/-]++\w++)*+|{STRING})"
+IDENTIFIER = r"[^\W\d]\w*+(?:\.[^\W\d]\w*+)*+"
+
+_TOKEN = re.compile(
+    rf"""{TRIVIA}(?:
+      (?P<mark>[(),;\[\]{{}}?+*^]|[=<>!:]=|=>|->|[=<>:-]|/(?!\*))
+    | (?P<local>%(?:\w++|{STRING}))
+    | (?P<number>[0-9]++(?:\.[0-9]*+)?(?:[eE][+-]?[0-9]++)?\w*+|(?:inf|nan)(?:b?f[0-9]*+)?\b)
+    | (?P<name>{IDENTIFIER})
+    | (?P<string>{STRING})
+    | (?P<field>\.[0-9]++)
+    | (?P<global>{GLOBAL})
+    | (?P<end>\Z)
+    | (?P<stray>/\*|.)
+    )""",
+    re.VERBOSE,
+)
+_BRACKET_OR_COMMA = re.compile(rf"{STRING}|'[^'\n]*+'|[(\[{{,}}\])]")
+
+
+class Lines:
+    """Turns offsets in a source into origins."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.starts = [0, *[match.end() for match in re.finditer("\n", source.text)]]
+
+    def place(self, offset: int) -> tuple[int, int]:
+        line = bisect_right(self.starts, offset)
+        return line, offset - self.starts[line - 1] + 1
+
+    def origin(self, start: int, end: int) -> Origin:
+        line, column = self.place(start)
+        return Origin(self.source, line, column, max(end - start, 1))
+
+
+class Scanner:
+    """`token` is the next token's text, from `start` to `end`; `kind` is its group in `_TOKEN`."""
+
+    def __init__(self, lines: Lines) -> None:
+        self.lines = lines
+        self.text = lines.source.text
+        self.token = self.kind = ""
+        self.start = self.end = self.previous_end = self.limit = 0
+
+    def open(self, start: int, limit: int) -> None:
+        """Read the text between two offsets."""
+        self.limit = limit
+        self.seek(start)
+
+    def seek(self, offset: int) -> None:
+        """Go on as if the last token had ended at `offset`."""
+        self.end = offset
+        self.advance()
+
+    def advance(self) -> str:
+        """Move to the next token, and return the one left behind."""
+        passed = self.token
+        self.previous_end = self.end
+        match = _TOKEN.match(self.text, self.end, self.limit)
+        assert match and match.lastgroup, "any character is at least a stray"
+        self.kind = kind = match.lastgroup
+        self.token = match[kind]
+        self.start, self.end = match.span(kind)
+        return passed
+
+    def peek(self) -> str:
+        """The token after this one."""
+        match = _TOKEN.match(self.text, self.end, self.limit)
+        assert match and match.lastgroup
+        return match[match.lastgroup]
+
+    def accept(self, token: str) -> bool:
+        if self.token != token:
+            return False
+        self.advance()
+        return True
+
+    def expect(self, token: str, where: str = "") -> None:
+        if self.token != token:
+            raise self.unexpected(f"`{token}` {where}".rstrip())
+        self.advance()
+
+    def expect_name(self, what: str) -> str:
+        if self.kind != "name":
+            raise self.unexpected(what)
+        return self.advance()
+
+    def expect_index(self) -> int:
+        digits = self.token.removeprefix(".")
+        if not (digits.isascii() and digits.isdigit() and len(digits) < 19):
+            raise self.unexpected("an index")
+        self.advance()
+        return int(digits)
+
+    def separated(self, parse_item: Callable[[], T], closer: str) -> list[T]:
+        """Items with commas between them, and perhaps after them, through `closer`."""
+        items = []
+        while self.token != closer:
+            items.append(parse_item())
+            self.end_item(closer)
+        self.advance()
+        return items
+
+    def end_item(self, closer: str) -> None:
+        if self.token == ",":
+            self.advance()
+        elif self.token != closer:
+            raise self.unexpected(f"`,` or `{closer}`")
+
+    def skip_item(self) -> None:
+        """Pass over an item of a list unread. TVM prints devices and targets in no fixed form."""
+        depth = 0
+        for match in _BRACKET_OR_COMMA.finditer(self.text, self.start, self.limit):
+            if depth == 0 and match[0] in ",)]}":
+                return self.seek(match.start())
+            depth += (match[0] in "([{") - (match[0] in ")]}")
+        raise self.error("a bracket in this value is never closed")
+
+    def unquote(self, text: str) -> str:
+        """`text` without its quotes, if it has any. TVM escapes nothing; our printer, as JSON."""
+        if text[0] != '"':
+            return text
+        try:
+            return str(json.loads(text)) if "\\" in text else text[1:-1]
+        except ValueError:
+            return text[1:-1]
+
+    def here(self) -> Origin:
+        if self.kind == "end":  # The last line with anything on it says more than a blank one.
+            return self.lines.origin(self.previous_end, self.previous_end)
+        return self.lines.origin(self.start, self.end)
+
+    def since(self, start: int) -> Origin:
+        """From `start` through the last token read."""
+        return self.lines.origin(start, self.previous_end)
+
+    def error(self, message: str, *, code: str = "syntax", hint: str = "") -> RelayError:
+        return RelayError(message, self.here(), code=code, hint=hint)
+
+    def unexpected(self, expected: str, hint: str = "") -> RelayError:
+        shown = self.token[:40] if self.token.isprintable() else ascii(self.token[:40])
+        found = f"`{shown}`"
+        if self.kind == "end":
+            found, hint = "the end of the program", hint or "the text may have been cut short"
+        elif self.token in ("/*", '"'):
+            found = f"a {'comment' if self.token == '/*' else 'string'} that is never closed"
+        return self.error(f"expected {expected}, found {found}", hint=hint)
