@@ -7,15 +7,13 @@ so only its name tells the number "3" from a reference to node 3.
 from __future__ import annotations
 
 import base64
-import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from relay2py.ir import ANY, NOWHERE, Origin, RelayError
+from relay2py.ir import ANY, RelayError
+from relay2py.ir.documents import damage_reported, load_json
 from relay2py.ir.tensor_bytes import decode_tensor
 
 MAX_ATTRIBUTE_DEPTH = 32
@@ -57,36 +55,6 @@ _NUMBER_FIELDS: dict[str, type] = {
     "RegularNonMaximumSuppressionAttrs.score_threshold": float,
 }
 _REFERENCE = re.compile(r"[0-9]{1,12}")
-
-
-@contextmanager
-def damage_reported(what: str, origin: Origin = NOWHERE) -> Iterator[None]:
-    """Report a missing or misshapen part of decoded JSON as damage to `what`."""
-    try:
-        yield
-    except RelayError as error:
-        if error.origin is NOWHERE:
-            error.origin = origin
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise RelayError(f"{what} is damaged: {cause:.200}", origin, code="damaged") from error
-
-
-def load_json(text: str, what: str, origin: Origin = NOWHERE) -> Any:
-    """The first JSON value in `text`, which starts at `origin`. A log may go on after it."""
-    try:
-        start = len(text) - len(text.lstrip())
-        return json.JSONDecoder(strict=False).raw_decode(text, start)[0]
-    except json.JSONDecodeError as error:
-        if origin.source:
-            origin = Origin(origin.source, (origin.line or 1) + error.lineno - 1, error.colno)
-        hint = "the file may be cut short" if error.pos >= len(text.rstrip()) else ""
-        message = f"{what} is not valid JSON: {error.msg}"
-        raise RelayError(message, origin, code="damaged", hint=hint) from None
-    except (RecursionError, ValueError):
-        message = f"{what} is nested too deeply, or has a number that is too long"
-        raise RelayError(message, origin, code="limit") from None
 
 
 class NodeGraph:
@@ -190,8 +158,7 @@ class NodeGraph:
             case "runtime.BoxBool":
                 return self.text(index) == "true"
             case "runtime.BoxFloat":
-                text = self.text(index)
-                return float.fromhex(text) if "0x" in text else float(text)
+                return float(self.text(index))
             case "tir.Cast":
                 return self.plain(self.child(index, "value"), depth)
         if kind.endswith("Attrs"):
