@@ -1,0 +1,7 @@
+"""Hand-written loop nests for the operators that take a network's time. Used from -O1 on."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -1,0 +1,75 @@
+"""Which TE tensors of a kernel get a buffer and a loop nest; the rest are computed where read."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import tvm_ffi
+from tvm import te, tirx
+
+from relay2py.kernels.inline import Stage, is_load, loads_in, read_by
+from relay2py.ops.kit import Extent
+
+ASSUMED_EXTENT = 64  # For weighing a symbolic extent.
+MAX_INLINE_DEPTH = 32  # The inliner recurses through TVM's C++.
+
+
+def estimate(shape: Sequence[Extent]) -> int:
+    return math.prod(int(e) if isinstance(e, int | tirx.IntImm) else ASSUMED_EXTENT for e in shape)
+
+
+def in_order(roots: Sequence[Stage], inputs_of: Callable[[Stage], list[Stage]]) -> list[Stage]:
+    """The tensors that `roots` depend on and the roots themselves, producers first."""
+    order: dict[Stage, None] = {}
+    pending = [(root, False) for root in reversed(roots)]
+    while pending:
+        tensor, ready = pending.pop()
+        if ready:
+            order[tensor] = None
+        elif tensor not in order:
+            pending.append((tensor, True))
+            pending += [(source, False) for source in reversed(inputs_of(tensor))]
+    return list(order)
+
+
+def is_reduction(op: Any) -> bool:
+    return isinstance(op, te.ComputeOp) and isinstance(op.body[0], tirx.Reduce)
+
+
+def choose_stored(
+    order: Sequence[Stage], roots: Collection[Stage], inputs_of: Callable[[Stage], list[Stage]]
+) -> set[Stage]:
+    """Store a tensor if inlining it would compute its elements more than once."""
+    stored = set(roots)
+    # For each tensor, the distinct reads of it that inlining would leave, and how often each runs.
+    reads: dict[Stage, dict[tuple, int]] = defaultdict(dict)
+    depth: dict[Stage, int] = defaultdict(int)
+    for tensor in reversed(order):
+        op = tensor.op
+        if not isinstance(op, te.ComputeOp):
+            stored.update([tensor, *inputs_of(tensor)])
+            continue
+        body, own = op.body[tensor.value_index], reads.pop(tensor, {})
+        loads = loads_in(body.source if is_reduction(op) else [body])
+        free = isinstance(body, tirx.IntImm | tirx.FloatImm) or (is_load(body) and len(own) <= 4)
+        repeated = sum(own.values()) > estimate(tensor.type.shape) or len(own) > 4
+        if is_reduction(op) or (repeated and not free) or depth[tensor] > MAX_INLINE_DEPTH:
+            stored.add(tensor)
+        if tensor in stored:
+            steps = estimate([axis.dom.extent for axis in (*op.axis, *op.reduce_axis)])
+            own, depth[tensor] = {(tensor,): steps}, 0
+        for load in loads:
+            source, at = read_by(load)
+            step = () if _is_identity(op.axis, at) else (tvm_ffi.structural_hash(at),)
+            reads[source].update({path + step: count for path, count in own.items()})
+            depth[source] = max(depth[source], depth[tensor] + 1)
+    return stored
+
+
+def _is_identity(axes: Sequence[Any], at: Sequence[Any]) -> bool:
+    return len(axes) == len(at) and all(
+        i.same_as(axis.var) or estimate([axis.dom.extent]) == 1 for axis, i in zip(axes, at)
+    )

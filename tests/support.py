@@ -1,0 +1,57 @@
+"""Helpers for tests that run Relay programs."""
+
+import numpy as np
+
+import relay2py
+
+
+def type_text(value, dynamic=False):
+    if isinstance(value, tuple):
+        return f"({''.join(type_text(field, dynamic) + ', ' for field in value)})"
+    dims = ", ".join("?" if dynamic else str(extent) for extent in value.shape)
+    return f"Tensor[({dims}), {value.dtype.name}]"
+
+
+def to_numpy(value):
+    return tuple(map(to_numpy, value)) if isinstance(value, tuple) else value.numpy()
+
+
+def compile_text(text, params=None, level=2):
+    return relay2py.compile(relay2py.parse(text), params=params, opt_level=level)
+
+
+def run(body, level=2, dynamic=False, bound=(), **inputs):
+    """Evaluate a Relay expression over arrays: `run("add(%a, %b)", a=..., b=...)`.
+
+    `dynamic` declares every dimension as `?` (or those of the named inputs), and `bound` names the
+    inputs to bind as weights.
+    """
+    inputs = {k: v if isinstance(v, tuple) else np.asarray(v) for k, v in inputs.items()}
+    unknown = list(inputs) if dynamic is True else dynamic or ()
+    params = ", ".join(f"%{k}: {type_text(v, k in unknown)}" for k, v in inputs.items())
+    weights = {name: inputs.pop(name) for name in bound}
+    module = compile_text(f"def @main({params}) {{\n{body}\n}}", weights or None, level)
+    return to_numpy(module.main(*inputs.values()))
+
+
+def random(*shape, dtype="float32", seed=0):
+    rng = np.random.default_rng([seed, *shape])
+    if np.dtype(dtype).kind in "iub":
+        return rng.integers(0, 2 if dtype == "bool" else 100, shape).astype(dtype)
+    return np.asarray(rng.standard_normal(shape)).astype(dtype)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Same shape and dtype; integers equal, floats within `tolerance` of the largest expected."""
+    if isinstance(expected, tuple):
+        for got, wanted in zip(actual, expected, strict=True):
+            assert_close(got, wanted, tolerance)
+        return
+    expected = np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    if expected.dtype.kind in "iub":
+        np.testing.assert_array_equal(actual, expected)
+    else:
+        actual, expected = actual.astype("float64"), expected.astype("float64")
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
