@@ -1,0 +1,246 @@
+"""The register-tiled matrix product that convolutions and dense layers are made of.
+
+    tiling = site.choose("tile", tilings(site.cpu, rows, columns))
+    packed = tiling.pack([], [depth], lambda k, column: weight[column, k])
+    ...
+    with tiling.shared(loops, depth) as (_, strip, panel):
+        tiling.multiply(
+            loops, strip, panel, [depth],
+            left=lambda row: lambda k: data[row, k],
+            right=lambda k, j: packed[panel, k, j],
+            finish=lambda row, column, value: finish([row, column], value),
+        )
+
+The result is cut into strips of rows and panels of columns, and a tile is where two cross. Where
+an extent does not divide, the last strip or panel moves back to overlap its neighbour, so every
+tile is whole and nothing is read out of bounds. The overlap is stored twice, with equal values.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+from tvm import tirx
+
+from relay2py.kernels.schedules import machine
+from relay2py.kernels.schedules.arithmetic import FLOAT32, Arithmetic
+from relay2py.kernels.schedules.vectors import Register, lanes_loop, span, vector_of
+from relay2py.kernels.target import Cpu
+from relay2py.ops import kit
+from relay2py.ops.kit import Expr, Extent, Tensor, ceil_div, index
+from relay2py.ops.loops import Loops
+
+# `left(row)(*steps)`. The first call is made outside the reduction, and may `let` addresses.
+Left: TypeAlias = Callable[[Expr], Callable[..., Expr]]
+# `right(*steps, j)`, where `j` counts from the panel's first column.
+Right: TypeAlias = Callable[..., Expr]
+# `finish(row, column, value)`.
+Store: TypeAlias = Callable[[Expr, Expr, Expr], None]
+Totals: TypeAlias = list[list[Register]]
+
+
+def guess(extent: Extent) -> int:
+    """An extent for cost models: itself if it is static."""
+    return extent if isinstance(extent, int) else machine.ASSUMED_EXTENT
+
+
+def window_start(position: Expr, size: int, extent: Extent) -> Expr:
+    """Where the `position`th run of `size` starts, if the last one moves back to stay in range."""
+    if isinstance(extent, int) and extent <= size:
+        return index(0)
+    if isinstance(extent, int) and extent % size == 0:
+        return position * size
+    return kit.minimum(position * size, kit.maximum(extent - size, 0))
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: Extent
+    columns: Extent
+    height: int
+    vectors: int
+    lanes: int
+    arithmetic: Arithmetic = FLOAT32
+
+    def __str__(self) -> str:
+        return f"{self.height}x{self.width}"
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def strips(self) -> Extent:
+        return ceil_div(self.rows, self.height)
+
+    @property
+    def panels(self) -> Extent:
+        return ceil_div(self.columns, self.width)
+
+    @property
+    def short_strips(self) -> int:
+        """How many strips are one row lower, where that saves enough to be worth a second loop."""
+        if not isinstance(self.rows, int):
+            return 0
+        excess = self.strips * self.height - self.rows
+        return excess if self.rows * machine.TOLERATED_OVERLAP < excess < self.strips else 0
+
+    def first_row(self, strip: Expr) -> Expr:
+        if self.short_strips:
+            return strip * (self.height - 1) + kit.minimum(strip, self.strips - self.short_strips)
+        return window_start(strip, self.height, self.rows)
+
+    def first_column(self, panel: Expr) -> Expr:
+        return window_start(panel, self.width, self.columns)
+
+    def cycles(self) -> float:
+        """The estimated time for one step of the reduction, over all tiles."""
+        short = self.short_strips
+        tall = ceil_div(guess(self.rows), self.height) - short
+        strips = tall * self._step(self.height) + short * self._step(self.height - 1)
+        return strips * ceil_div(guess(self.columns), self.width)
+
+    def _step(self, height: int) -> float:
+        products, loads = height * self.vectors, height + self.vectors
+        busy = max(products / machine.FMA_PORTS, loads / machine.LOAD_PORTS, machine.FMA_LATENCY)
+        return busy + machine.BROADCAST_CYCLES * height + machine.PANEL_CYCLES * self.vectors
+
+    def pack(
+        self, batch: Sequence[Extent], steps: Sequence[Extent], element: Callable[..., Expr]
+    ) -> Tensor:
+        """`element(*batch, *steps, column)`, laid out as `[*batch, panel, *steps, j]`."""
+
+        def body(*at: Expr) -> Expr:
+            column = self.first_column(at[len(batch)]) + at[-1]
+            if not (isinstance(self.columns, int) and self.columns >= self.width):
+                column = kit.minimum(column, self.columns - 1)
+            return element(*at[: len(batch)], *at[len(batch) + 1 : -1], column)
+
+        return kit.compute([*batch, self.panels, *steps, self.width], body, "packed")
+
+    @contextmanager
+    def shared(
+        self, loops: Loops, depth: Extent, batch: Extent = 1
+    ) -> Iterator[tuple[Expr, Expr, Expr]]:
+        """Every (batch, strip, panel), in an order that keeps operands in cache, on all threads.
+
+        Each tile is a task, and a thread takes a run of them, so any number of threads split evenly.
+        """
+        row_bytes = 4 * max(guess(depth), 1)
+        small = guess(self.columns) * row_bytes <= machine.L2_BYTES // 2
+        block = 1 if small else max(machine.L2_BYTES // 2 // (row_bytes * self.height), 1)
+        work = batch * self.rows * self.columns * (depth + 1) // self.lanes
+        with loops.parallel(batch * self.strips * self.panels, work) as task:
+            # TVM refuses to divide by an extent where it can show it to be 0, even in dead code.
+            strips, panels = kit.maximum(self.strips, 1), kit.maximum(self.panels, 1)
+            tiles = strips * panels
+            strip, panel = blocked_order(loops, task % tiles, strips, panels, block)
+            yield loops.let(task // tiles), strip, panel
+
+    def multiply(
+        self,
+        loops: Loops,
+        strip: Expr,
+        panel: Expr,
+        steps: Sequence[Extent],
+        *,
+        left: Left,
+        right: Right,
+        finish: Store,
+        each_step: Callable[..., None] | None = None,
+    ) -> None:
+        """One tile: the sum over the grid of `steps` of `left` times `right`, then `finish`.
+
+        `each_step(*steps)` may add statements to the reduction, such as a prefetch.
+        """
+        first, column = loops.let(self.first_row(strip)), loops.let(self.first_column(panel))
+        zero = tirx.Broadcast(kit.const(0, self.arithmetic.dtype), self.lanes)
+
+        def write(height: int) -> None:
+            rows = [loops.let(self._clamped(first + i)) for i in range(height)]
+            readers = [left(row) for row in rows]
+            totals = [[Register(loops, zero) for _ in range(self.vectors)] for _ in rows]
+            with loops.grid(steps) as at:
+                if each_step:
+                    each_step(*at)
+                self._add(loops, totals, [read(*at) for read in readers], partial(right, *at))
+            self._store(loops, totals, rows, column, finish)
+
+        if self.short_strips:
+            with loops.when(strip < self.strips - self.short_strips):
+                write(self.height)
+            with loops.otherwise():
+                write(self.height - 1)
+        else:
+            write(self.height)
+
+    def _clamped(self, row: Expr) -> Expr:
+        return row if isinstance(self.rows, int) else kit.minimum(row, self.rows - 1)
+
+    def _add(
+        self, loops: Loops, totals: Totals, factors: list[Expr], right: Callable[[Expr], Expr]
+    ) -> None:
+        operands = [vector_of(loops, self.lanes, right, j) for j in self._vector_starts()]
+        for factor, registers in zip(factors, totals):
+            repeated = loops.let(tirx.Broadcast(kit.scalar(factor), self.lanes))
+            for operand, total in zip(operands, registers):
+                total.value = self.arithmetic.add(total.value, repeated, operand)
+
+    def _vector_starts(self) -> range:
+        return range(0, self.width, self.lanes)
+
+    def _store(
+        self, loops: Loops, totals: Totals, rows: list[Expr], column: Expr, finish: Store
+    ) -> None:
+        def store(width: int) -> None:
+            for row, registers in zip(rows, totals):
+                for j, total in zip(range(0, width, self.lanes), registers):
+                    with lanes_loop(loops, min(self.lanes, width - j)) as lane:
+                        finish(row, column + j + lane, total[lane])
+
+        if isinstance(self.columns, int):
+            store(min(self.columns, self.width))
+            return
+        with loops.when(self.columns >= self.width):
+            store(self.width)
+        with loops.otherwise():
+            sums = loops.buffer([len(rows), self.width], self.arithmetic.dtype, "sums")
+            for i, registers in enumerate(totals):
+                for j, total in zip(self._vector_starts(), registers):
+                    loops.store(sums, [i, span(j, self.lanes)], total.value)
+            with loops.serial(len(rows)) as i, loops.serial(self.columns) as j:
+                finish(self._clamped(rows[0] + i), j, sums[i, j])
+
+
+def blocked_order(
+    loops: Loops, task: Expr, strips: Extent, panels: Extent, block: int
+) -> tuple[Expr, Expr]:
+    """The strip and panel of a task, where each panel in turn meets `block` strips."""
+    if block == 1:
+        return loops.let(task // panels), loops.let(task % panels)
+    if isinstance(strips, int):
+        block = ceil_div(strips, ceil_div(strips, block))
+    first = loops.let(task // (block * panels) * block)
+    even = isinstance(strips, int) and strips % block == 0
+    size = block if even else loops.let(kit.maximum(kit.minimum(block, strips - first), 1))
+    within = loops.let(task % (block * panels))
+    return loops.let(first + within % size), loops.let(within // size)
+
+
+def tilings(
+    cpu: Cpu, rows: Extent, columns: Extent, arithmetic: Arithmetic = FLOAT32
+) -> list[Tiling]:
+    """The best few tiles that fit in the registers, fastest first."""
+    found = []
+    for vectors in range(1, min(machine.MAX_VECTORS, math.ceil(guess(columns) / cpu.lanes)) + 1):
+        for height in range(1, min(machine.MAX_HEIGHT, guess(rows)) + 1):
+            # Beside the totals: the panel's row, unless each vector is used once, and a broadcast.
+            operands = (vectors if height > 1 else 1) + 1 + arithmetic.temporaries
+            if height * vectors + operands <= cpu.registers:
+                found.append(Tiling(rows, columns, height, vectors, cpu.lanes, arithmetic))
+    return sorted(found, key=Tiling.cycles)[: machine.OFFERED_TILES]

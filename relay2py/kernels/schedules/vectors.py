@@ -1,0 +1,61 @@
+"""Vectors as values, for schedules that decide what stays in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from tvm import tirx
+
+from relay2py.ops import kit
+from relay2py.ops.kit import Expr, Extent, index
+from relay2py.ops.loops import Buffer, Loops
+
+
+def span(first: Extent, lanes: int) -> Expr:
+    """The last index of a load or a store of a whole vector."""
+    return tirx.Ramp(index(first), index(1), lanes)
+
+
+class Register:
+    """A vector variable. LLVM would treat an array of them as one long vector, and spill it."""
+
+    def __init__(self, loops: Loops, value: Expr) -> None:
+        dtype, _, lanes = kit.dtype_of(value).partition("x")
+        self._loops, self._at = loops, [span(0, int(lanes))]
+        self._buffer = loops.buffer([int(lanes)], dtype, "register")
+        self.value = value
+
+    def __getitem__(self, lane: Expr) -> Expr:
+        return self._buffer[lane]
+
+    @property
+    def value(self) -> Expr:
+        return tirx.BufferLoad(self._buffer, self._at)
+
+    @value.setter
+    def value(self, new: Expr) -> None:
+        self._loops.store(self._buffer, self._at, new)
+
+
+def vector_of(loops: Loops, lanes: int, element: Callable[[Expr], Expr], first: Expr = 0) -> Expr:
+    """The vector of `element(first)`, `element(first + 1)` and so on."""
+    lane = tirx.Var("lane", "int64")
+    value = kit.scalar(element(first + lane))
+    staged = loops.buffer([lanes], kit.dtype_of(value), "vector")
+    store = tirx.BufferStore(staged, value, [lane])
+    loops.add(tirx.For(lane, index(0), index(lanes), tirx.ForKind.VECTORIZED, store))
+    return loops.let(tirx.BufferLoad(staged, [span(0, lanes)]))
+
+
+def lanes_loop(loops: Loops, lanes: int) -> AbstractContextManager[Expr]:
+    return loops.vector(lanes) if lanes > 1 else loops.serial(1)
+
+
+def prefetch(loops: Loops, buffer: Buffer, offset: Expr) -> None:
+    """Fetch the line `offset` elements into `buffer`. Any offset is safe: nothing is read."""
+    address = tirx.address_of(buffer[(*[index(0)] * (len(buffer.shape) - 1), offset)])
+    read, into_l2, data = (kit.const(value, "int32") for value in (0, 2, 1))
+    loops.add(
+        tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", address, read, into_l2, data))
+    )
