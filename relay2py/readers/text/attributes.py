@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from relay2py.ir import ANY, RelayError, TensorType, TupleType, Type
+from relay2py.ir import ANY, RelayError, Sym, TensorType, TupleType, Type
 from relay2py.readers.text.references import Reference
 from relay2py.readers.text.types import TypeParser
 from relay2py.readers.upgrade import is_ignored
@@ -14,9 +14,12 @@ _WORDS = {"None": None, "nullptr": None, "True": True, "False": False, "true": T
 _ASSIGNMENT = re.compile(r"\s*+=(?![=>])")
 _NODE = re.compile(r"\[[\w.]*(?:attrs\.\w++|Attrs)\]")
 # A device, a target, a map or a global: anywhere in a value, they make it more than plain data.
-_NOT_PLAIN = re.compile(r"[\[\s]*+(?:[{']|meta\[(?!runtime\.Box)|[^\W\d][\w.]*+[( ])")
+_NOT_PLAIN = re.compile(
+    r"[\[\s]*+(?:[{']|[^\W\d][\w.]*+(?:\(| ++[^\s,)\]]))|\[[\[\s]*+meta\[(?!runtime)"
+)
 # Nodes of attributes that only say where a value is to be computed.
 _PLACEMENT = re.compile(r"relay\.attrs\.(?:Compiler|OnDevice|DeviceCopy)Attrs")
+_ALL = ""  # The name under which a lost node of attributes waits for `recover_lost`.
 
 
 class AttributeParser(TypeParser):
@@ -44,22 +47,24 @@ class AttributeParser(TypeParser):
         self.expect("=")
         if is_ignored("", name) or _NOT_PLAIN.match(self.text, self.start, self.limit):
             return self.skip_item()
-        value = self._parse_value()
-        if not _find_lost(value):
-            attrs[name] = value
-        elif name == "Primitive":  # TVM sets it to 1 or leaves it out.
-            attrs[name] = 1
+        if self.token == "meta":
+            value = self.parse_reference().look_up(self.metadata)
+        else:
+            value = self._parse_value()
+        if name == "Primitive" and isinstance(value, Reference):
+            value = 1  # TVM sets it to 1 or leaves it out.
+        # TVM 0.6 printed them all as one map.
+        given = value if name == "__dict__" and isinstance(value, dict) else {name: value}
+        attrs.update({key: item for key, item in given.items() if _is_plain(item)})
 
     def read_attributes_node(self, op: str, reference: Reference) -> dict[str, Any]:
         """The attributes in a call's trailing `meta[relay.attrs.X][n]`."""
-        if self.metadata is None:
-            if _PLACEMENT.fullmatch(reference.type_key):
-                return {}
-            raise reference.lost(f"the attributes of {op} are")
         attrs = reference.look_up(self.metadata)
+        if attrs is reference:
+            return {} if _PLACEMENT.fullmatch(reference.type_key) else {_ALL: reference}
         if not isinstance(attrs, dict):
             raise RelayError(f"{reference} holds no attributes", reference.origin)
-        return {name: value for name, value in attrs.items() if not is_ignored(op, name)}
+        return attrs
 
     def _parse_value(self) -> Any:
         token = self.token
@@ -78,7 +83,11 @@ class AttributeParser(TypeParser):
             return None if items == (None,) else items
         if token == "meta":
             reference = self.parse_reference()
-            return reference.look_up(self.metadata) if self.metadata else reference
+            value = reference.look_up(self.metadata)
+            if value is not reference and not _is_plain(value):
+                message = f"expected an attribute's value, found {reference}"
+                raise RelayError(message, reference.origin, code="syntax")
+            return value
         if self.accept("?"):
             return ANY
         hint = f'write a string in quotes: "{token}"' if self.kind == "name" else ""
@@ -94,6 +103,12 @@ class AttributeParser(TypeParser):
         return value
 
 
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all([_is_plain(item) or item is None for item in value])  # noqa: C419
+    return isinstance(value, int | float | str | Sym)
+
+
 def _find_lost(value: Any) -> Reference | None:
     if isinstance(value, tuple):
         return next(filter(None, [_find_lost(item) for item in value]), None)
@@ -102,6 +117,11 @@ def _find_lost(value: Any) -> Reference | None:
 
 def recover_lost(op: str, attrs: dict[str, Any], noted_type: Type | None) -> None:
     """Replace the values that went with the metadata where that is certain, or else raise."""
+    if node := attrs.pop(_ALL, None):
+        shaped = op in ("broadcast_to", "collapse_sum_to")
+        if not (shaped and isinstance(noted_type, TensorType) and noted_type.is_static):
+            raise node.lost(f"the attributes of {op} are")
+        attrs["shape"] = noted_type.shape
     for name, value in attrs.items():
         if reference := _find_lost(value):
             found = None

@@ -6,6 +6,7 @@ from relay2py import ir
 from relay2py.ir import RelayError, graph
 from relay2py.readers.text.expressions import ExpressionParser
 from relay2py.readers.text.logs import Item
+from relay2py.readers.upgrade import infer_release, restore_old_meaning
 
 
 class ModuleParser(ExpressionParser):
@@ -32,6 +33,13 @@ class ModuleParser(ExpressionParser):
                 self.scopes.finish(function)
                 functions[name] = function
         return functions
+
+    def settle_release(self, stated: float) -> None:
+        """Some calls mean what they do by the TVM that printed them, which any line may reveal."""
+        release = infer_release(list(self.operator_calls), stated)
+        for call in self.operator_calls.values():
+            if isinstance(call, graph.Call):
+                restore_old_meaning(call, release)
 
     def _expect_end(self) -> None:
         if self.kind != "end":

@@ -8,9 +8,9 @@ from typing import Any
 from relay2py import ir
 from relay2py.ir import UNKNOWN, Origin, RelayError, graph
 from relay2py.readers import limits
+from relay2py.readers.nodes import Metadata
 from relay2py.readers.text.attributes import recover_lost
 from relay2py.readers.text.leaves import LeafParser
-from relay2py.readers.text.references import Table
 from relay2py.readers.text.scanner import Lines
 from relay2py.readers.upgrade import upgrade_call
 
@@ -38,10 +38,11 @@ _PRELUDE_CONSTRUCTORS = ("Cons", "Nil", "Some", "None", "Rose")
 
 
 class ExpressionParser(LeafParser):
-    def __init__(self, lines: Lines, metadata: Table | None, extent: tuple[int, int]) -> None:
+    def __init__(self, lines: Lines, metadata: Metadata | None, extent: tuple[int, int]) -> None:
         super().__init__(lines, metadata, extent)
         self.constructors = set(_PRELUDE_CONSTRUCTORS)
         self.rounded_scale: Origin | None = None  # The first `qnn` scale that may be rounded.
+        self.operator_calls: dict[graph.Call, graph.Expr] = {}  # As written, and as upgraded.
         self._depth = 0
 
     def parse_block(self, *, enclosed: bool = True) -> graph.Expr:
@@ -227,12 +228,14 @@ class ExpressionParser(LeafParser):
         origin = self.noted_origin(start, end, op=op, args=places)
         if not op:
             return graph.Call(callee, args, origin=origin)
-        if self.metadata is None:
-            recover_lost(op, attrs, origin.noted_type)
+        recover_lost(op, attrs, origin.noted_type)
         if op.startswith("qnn.") and self.rounded_scale is None:
             scales = [place for arg, place in zip(args, places) if arg in self.short_floats]
             self.rounded_scale = scales[0] if scales else None
-        return upgrade_call(graph.Call(callee, args, attrs, origin=origin))
+        call = graph.Call(callee, args, attrs, origin=origin)
+        upgraded = upgrade_call(call)
+        self.operator_calls[call] = upgraded
+        return upgraded
 
     def _parse_arguments(
         self, op: str

@@ -9,9 +9,10 @@ import numpy as np
 
 from relay2py import ir
 from relay2py.ir import FLOATS, INTEGERS, UNKNOWN, Origin, RelayError, graph
+from relay2py.readers.nodes import Metadata
 from relay2py.readers.text.attributes import AttributeParser
 from relay2py.readers.text.literals import scalar
-from relay2py.readers.text.references import Reference, Table
+from relay2py.readers.text.references import Reference
 from relay2py.readers.text.scanner import Lines
 from relay2py.readers.text.scopes import Scopes
 
@@ -19,22 +20,25 @@ from relay2py.readers.text.scopes import Scopes
 _RUN = r"(?:[^\s,(){}=/]++|/(?![*/]))++"
 _BINDER = re.compile(rf"%([\w./-]++(?: [\w./-]++)++(?=: )|{_RUN})")
 _ATTACHED_TYPE = re.compile(r"(?<!:):(?:\Z|(?:u?int|b?float)[0-9]++\Z|(?:bool|fn|ref)\Z|\w++\[)")
-_WORD_CHARACTER = re.compile(r"\w")
+_WORD = re.compile(r"\w++")
 _NAME_TAIL = re.compile(r"(?:[.:/-]++\w++)*+")
 _CONSTANT_TYPE = re.compile(
     r"meta\[relay\.Constant\]\[([0-9]{1,18})\](?: /\* [^\s*]++ \*/)?[ \t]*+/\* ty="
-    r"([^\n]*?)(?:span=|\*/)"
+    r"([^\n*=]*?)(?:span=|\*/)"
 )
 _REBOUND = "-malformed-ir"  # TVM's mark on a variable that is bound a second time.
 PRINTED_DIGITS = 6
 
 
 class LeafParser(AttributeParser):
-    def __init__(self, lines: Lines, metadata: Table | None, extent: tuple[int, int]) -> None:
+    def __init__(self, lines: Lines, metadata: Metadata | None, extent: tuple[int, int]) -> None:
         super().__init__(lines, metadata)
         self.scopes = Scopes()
         self.short_floats: set[ir.Constant] = set()  # Literals that TVM may have rounded.
         self._extent = extent
+        # Names like `input.1`, which are more than a token, and their lengths by their first word.
+        self._odd_names: set[str] = set()
+        self._odd_lengths: dict[str, set[int]] = {}
         self._constants: dict[int, ir.Constant | ir.Absent] = {}
 
     def parse_binder(self) -> ir.Var:
@@ -44,11 +48,14 @@ class LeafParser(AttributeParser):
             raise self.unexpected("a variable", hint)
         start = self.start
         name, end = self._binder_name()
+        quoted = self.token[1] == '"'
         self.seek(end)
         type_: ir.Type = UNKNOWN
-        if name.endswith(_REBOUND):
+        if name.endswith(_REBOUND) and not quoted:
             name = name.removesuffix(_REBOUND)
             type_ = self.scopes.every_var.get(name, ir.Var(name)).type
+        if not quoted:
+            self._note_odd_name(name)
         if self.token == "{" and self.peek() == "virtual_device":
             self.advance()
             self.skip_item()
@@ -70,10 +77,16 @@ class LeafParser(AttributeParser):
             name = name[: attached.start()]
         return name, self.start + 1 + len(name)
 
+    def _note_odd_name(self, name: str) -> None:
+        word = _WORD.match(name)
+        if word and word[0] != name:
+            self._odd_names.add(name)
+            self._odd_lengths.setdefault(word[0], set()).add(len(name))
+
     def parse_variable(self) -> graph.Expr:
         """A use: the longest name in scope that the text spells here."""
         name, start = self.token[1:], self.start
-        if name in self.scopes.odd_lengths and (found := self._parse_odd_variable(name)):
+        if name in self._odd_lengths and (found := self._parse_odd_variable(name)):
             return found
         name = self.unquote(name)
         if found := self.scopes.find(name):
@@ -87,11 +100,13 @@ class LeafParser(AttributeParser):
 
     def _parse_odd_variable(self, word: str) -> graph.Expr | None:
         first = self.start + 1
-        for length in sorted(self.scopes.odd_lengths[word], reverse=True):
+        for length in sorted(self._odd_lengths[word], reverse=True):
             end = first + length
             name = self.text[first:end]
-            found = self.scopes.find(name) if end <= self.limit else None
-            if found and not _WORD_CHARACTER.match(self.text, end):
+            found = (
+                self.scopes.find(name) if name in self._odd_names and end <= self.limit else None
+            )
+            if found and not _WORD.match(self.text, end):
                 self._refuse_ambiguous(name)
                 self.seek(end)
                 return found
@@ -145,10 +160,11 @@ class LeafParser(AttributeParser):
         index, name = reference.index, str(reference)
         if index in self._constants:
             return self._constants[index]
-        if self.metadata:
-            self._constants[index] = ir.Constant(reference.look_up(self.metadata), name)
-        else:
+        data = reference.look_up(self.metadata)
+        if data is reference:
             self._constants[index] = ir.Absent(name, self._absent_type(index), reference.origin)
+        else:
+            self._constants[index] = ir.Constant(data, name)
         return self._constants[index]
 
     def _absent_type(self, index: int) -> ir.Type:

@@ -14,10 +14,11 @@ from relay2py.readers.text.scanner import COMMENT, GLOBAL, IDENTIFIER, STRING, T
 
 _HEADER = r'\#\[version\s*=\s*"[^"\n]*"\]|(?<![^\n])[ \t]*+v0\.0\.[0-9]\b'
 _METADATA = r"\#\[metadata\]|\bMETADATA:(?=\s*\{)"
+_GENERICS = r"(?:\[[\w\s,:]*+\]\s*+)?"
 _DEF = rf"\bdef\s+(?P<function>{GLOBAL})"
-_TYPE = rf"""\btype[ \t]+(?P<type_name>{IDENTIFIER})\s*+(?:\[[^\]\n]*+\]\s*+)?\{{
+_TYPE = rf"""\btype[ \t]+(?P<type_name>{IDENTIFIER})\s*+{_GENERICS}\{{
     | \bextern[ \t]+type[ \t]+(?P<extern_name>{IDENTIFIER})"""
-_BARE = r"""\bfn\s*+(?:\[[^\]\n]*+\]\s*+)?\(\s*+(?:%|\)\s*+(?:->[^\n{]*+)?\{|\w++=)
+_BARE = rf"""\bfn\s*+{_GENERICS}\(\s*+(?:%|\)\s*+(?:->|\{{)|(?:[A-Z]\w*+|hash|virtual_device)=)
     | \bfree_var[ ]%
     | (?<![^\n])[ \t]*+(?:%[0-9]++[ ]=[ ](?:fn\b|if\b|match\b|[\w.@%]*+[(;.]|%|meta\[)|let[ ]%)"""
 _START = re.compile(
@@ -28,7 +29,7 @@ _START = re.compile(
 # What no line of a log starts with, and so shows that a text is one bare expression.
 _EXPRESSION = re.compile(r"[(%@{]|-?[0-9]|(?:if|match\??)\s*\(|[\w.]+\(|meta\[|(?:True|False)\b")
 _SIGNIFICANT = re.compile(
-    rf"""(?:[^"/(){{}}\[\]\n\#d]++|{STRING}|{COMMENT}|["/]|\Bd|d(?!ef\s+@)|\#(?!\[[vm]))*+
+    rf"""(?:[^"/(){{}}\[\]\n\#d]++|{STRING}?|{COMMENT}|/|\Bd|d(?!ef\s+@)|\#(?!\[[vm]))*+
     (?P<mark>.|\n|\Z)""",
     re.VERBOSE,
 )
@@ -37,8 +38,8 @@ _COMMENT = re.compile(COMMENT)
 _GOES_ON = re.compile(r"else\b|->|[{;]|[-+*/<>] ++[%(0-9]|[=!<>]= ")
 # Outside any definition, these can only be the remains of one.
 _REMAINS = re.compile(
-    r"^[ \t]*+(?:[\w.@%]*+\(%\w|%\w++[ \t]*+(?:=|\r?$)|let %|\} else \{[ \t\r]*+\n\s*+%|@\w++\((?!\w++:))"
-    r"|%[^\s%]*+ Tensor\[\(|\) /\* ty=",
+    r"^[ \t]*+(?:[\w.@%]*+\(%\w|%\w++[ \t]*+(?:=|\r?$)|let %)"
+    r"|%[^\s%]*+ Tensor\[\(|\) /\* ty=|@\w++\(%\w",
     re.MULTILINE,
 )
 
@@ -103,16 +104,13 @@ class _Finder:
     def __init__(self, lines: Lines) -> None:
         self.lines, self.text = lines, lines.source.text
         self.modules: list[Found] = []
+        self.last_def = self.text.rfind("def @")
         self.damage: RelayError | None = None  # Found before the first module.
 
     def find(self) -> list[Found]:
         text, offset, after_header = self.text, 0, False
         while (start := _skip_trivia(text, offset)) < len(text):
-            match = _START.search(
-                text, max(offset, text.rfind("\n", offset, start) + 1, start - 200)
-            )
-            if match and match.end() <= start:  # Inside a comment.
-                match = _START.search(text, start)
+            match = _START.search(text, self._indent_before(start))
             adjoins = match is not None and match.start() <= start
             if not adjoins and (offset == 0 or after_header) and self._is_bare(start, after_header):
                 offset, after_header = self._add("bare", "@main", start, True), False
@@ -122,16 +120,27 @@ class _Finder:
             if match is None:
                 break
             offset, after_header = self._read(match, adjoins), match.lastgroup == "header"
-        return [module for module in self.modules if module.items or module.damage]
+        modules = [module for module in self.modules if module.items or module.damage]
+        if self.damage and not modules:
+            raise self.damage
+        if self.damage:
+            modules[0].damage = self.damage
+        return modules
+
+    def _indent_before(self, start: int) -> int:
+        while start and self.text[start - 1] in " \t":
+            start -= 1
+        return start
 
     def _is_bare(self, start: int, after_header: bool) -> bool:
         """Whether an expression that could be a line of a log starts the program."""
-        if re.compile(_DEF).search(self.text, start):
+        if self.last_def >= start:
             return False
         if after_header:
             return True
         end = self._end_of("bare", start)
-        alone = _skip_trivia(self.text, end) == len(self.text) or self.text[end:].lstrip()[0] == "#"
+        after = _skip_trivia(self.text, end)
+        alone = after == len(self.text) or self.text.startswith(("#[metadata]", "METADATA:"), after)
         return alone and bool(_EXPRESSION.match(self.text, start))
 
     def _read(self, match: re.Match[str], adjoins: bool) -> int:
@@ -154,7 +163,7 @@ class _Finder:
         end = self._end_of(kind, start)
         item = Item("type" if kind == "extern" else kind, name, start, end, adjoins)
         if not self.modules or self.modules[-1].metadata:
-            self.modules.append(Found(start, damage=None if self.modules else self.damage))
+            self.modules.append(Found(start))
         elif name in self.modules[-1].names:
             self._start_another(item)
         self.modules[-1].add(item)
@@ -205,7 +214,7 @@ class _Finder:
         text = self.text
         if follows_item and text[start] in "});":
             place = start
-        elif remains := _REMAINS.search(text, text.rfind("\n", 0, start) + 1, end):
+        elif remains := _REMAINS.search(text, self._indent_before(start), end):
             place = _skip_trivia(text, remains.start())
         else:
             return

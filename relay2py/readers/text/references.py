@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any
 
 from relay2py.ir import Origin, RelayError
+from relay2py.readers.nodes import Metadata
 
 SAVE_WHOLE = (
     "save the model whole in the TVM that made it: write `tvm.ir.save_json(mod)` to model.json "
     "and `tvm.relay.save_param_dict(params)` to model.params"
 )
-
-
-class Table(Protocol):
-    """The decoded metadata section."""
-
-    def constant(self, index: int) -> np.ndarray: ...
-
-    def plain(self, type_key: str, index: int) -> Any: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,15 +23,18 @@ class Reference:
     def __str__(self) -> str:
         return f"meta[{self.type_key}][{self.index}]"
 
-    def look_up(self, table: Table) -> Any:
+    def look_up(self, metadata: Metadata | None) -> Any:
+        """The entry's value, or this reference itself where the entry is lost."""
+        if metadata is None or not metadata.has(self.type_key, self.index):
+            return self
         try:
             if self.type_key == "relay.Constant":
-                return table.constant(self.index)
-            return table.plain(self.type_key, self.index)
+                return metadata.constant(self.index)
+            return metadata.plain(self.type_key, self.index)
         except RelayError as error:
             error.origin = self.origin
             raise
 
     def lost(self, what: str) -> RelayError:
-        message = f"{what} in {self}, but the text has no #[metadata] section"
+        message = f"{what} in {self}, but the text has no #[metadata] for it"
         return RelayError(message, self.origin, code="missing-metadata", hint=SAVE_WHOLE)

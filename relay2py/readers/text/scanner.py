@@ -23,7 +23,9 @@ def _block_comment(depth: int) -> str:
 
 
 # Comments nest, except those that TVM prints: a span may hold any text.
-COMMENT = rf"(?:/\* (?:ty|span)=[^\n]*?\*/|{_block_comment(4)}|//[^\n]*+)"
+COMMENT = (
+    rf"(?:/\* (?:ty|span)=(?:[^*\n]++|\*(?!/| ty=| span=))*+\*/|{_block_comment(4)}|//[^\n]*+)"
+)
 TRIVIA = rf"\s*+(?:{COMMENT}\s*+)*+"
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 GLOBAL = rf"@(?:\w++(?:[.:/-]++\w++)*+|{STRING})"
@@ -171,6 +173,8 @@ class Scanner:
         found = f"`{shown}`"
         if self.kind == "end":
             found, hint = "the end of the program", hint or "the text may have been cut short"
+        elif self.text.startswith("\\n", self.start):
+            hint = "this looks like a string's repr(); print the string itself"
         elif self.token in ("/*", '"'):
             found = f"a {'comment' if self.token == '/*' else 'string'} that is never closed"
         return self.error(f"expected {expected}, found {found}", hint=hint)

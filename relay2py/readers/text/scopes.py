@@ -6,13 +6,10 @@ wherever it first meets that node: a use may be in another branch, in another fu
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, fields
 from typing import Any
 
 from relay2py.ir import Origin, RelayError, Var, graph, nearest
-
-_WORD = re.compile(r"\w*")
 
 
 @dataclass(eq=False, repr=False)
@@ -29,8 +26,6 @@ class Scopes:
         self.visible: dict[str, graph.Expr] = {}
         self.free_vars: dict[str, Var] = {}
         self.every_var: dict[str, Var] = {}  # The last of each name, in scope or not.
-        # The lengths of names like `input.1`, by their first word.
-        self.odd_lengths: dict[str, set[int]] = {}
         self._shadowed: list[tuple[str, graph.Expr | None]] = []
         self._nodes: dict[str, graph.Expr] = {}  # This function's graph bindings.
         self._earlier_nodes: dict[str, graph.Expr] = {}
@@ -54,7 +49,6 @@ class Scopes:
 
     def bind_free(self, var: Var) -> None:
         self.free_vars.setdefault(var.name, var)
-        self._note_length(var.name)
 
     def bind_node(self, name: str, value: graph.Expr) -> None:
         self._nodes[name] = value
@@ -69,12 +63,6 @@ class Scopes:
     def _show(self, name: str, value: graph.Expr) -> None:
         self._shadowed.append((name, self.visible.get(name)))
         self.visible[name] = value
-        self._note_length(name)
-
-    def _note_length(self, name: str) -> None:
-        word = _WORD.match(name)
-        if word and word[0] != name:
-            self.odd_lengths.setdefault(word[0], set()).add(len(name))
 
     def find(self, name: str) -> graph.Expr | None:
         return self.visible.get(name) or self.free_vars.get(name) or self._nodes.get(name)

@@ -10,8 +10,9 @@ from typing import TypeVar
 from relay2py import ir
 from relay2py.ir import ANY, DTYPES, UNKNOWN, Dim, RelayError, Sym, Type, dims
 from relay2py.readers import limits
+from relay2py.readers.nodes import Metadata
 from relay2py.readers.text.literals import Number, read_number
-from relay2py.readers.text.references import Reference, Table
+from relay2py.readers.text.references import Reference
 from relay2py.readers.text.scanner import Lines, Scanner
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ _MAX_TERMS = 1000  # Of a polynomial. Products of sums grow exponentially with t
 
 
 class TypeParser(Scanner):
-    def __init__(self, lines: Lines, metadata: Table | None = None) -> None:
+    def __init__(self, lines: Lines, metadata: Metadata | None = None) -> None:
         super().__init__(lines)
         self.metadata = metadata
         self.declared_types: set[str] = set()
@@ -186,8 +187,7 @@ class TypeParser(Scanner):
         if self.accept("?") or (self.token not in self.symbols and self.accept("Any")):
             return ANY
         if self.token == "meta":
-            reference = self.parse_reference()
-            extent = reference.look_up(self.metadata) if self.metadata else ANY
+            extent = self.parse_reference().look_up(self.metadata)
             extent = extent if isinstance(extent, int) else ANY
         else:
             extent = self.parse_polynomial()
