@@ -1,0 +1,238 @@
+"""Convolution in one to three dimensions, in any layout."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tvm import tirx
+
+from relay2py.ir import TensorType
+from relay2py.ops import kit
+from relay2py.ops.attributes import DType, Ints
+from relay2py.ops.kit import Expr, Extent, Tensor
+from relay2py.ops.layouts import Layout, parse_layout, spatial_letters
+from relay2py.ops.nn import sums
+from relay2py.ops.nn.window import Slide, inside, make_slides, padded, per_axis, require_fit
+from relay2py.ops.table import Fusion, Rule, define_op, require
+
+
+@dataclass(frozen=True)
+class Conv:
+    """A convolution's extents. Logical indices are (N, C, *spatial) and (O, I, *spatial)."""
+
+    batch: Extent
+    in_channels: Extent
+    out_channels: Extent
+    groups: int
+    slides: tuple[Slide, ...]
+    data_layout: Layout
+    kernel_layout: Layout
+    out_layout: Layout
+    # A depthwise weight may be (in_channels, multiplier, ...) in place of (out_channels, 1, ...).
+    by_multiplier: bool = False
+
+    @property
+    def in_per_group(self) -> Extent:
+        return self.in_channels // self.groups
+
+    @property
+    def out_per_group(self) -> Extent:
+        return self.out_channels // self.groups
+
+    @property
+    def taps(self) -> tuple[Extent, ...]:
+        return tuple(slide.taps for slide in self.slides)
+
+    @property
+    def logical_out(self) -> tuple[Extent, ...]:
+        return (self.batch, self.out_channels, *[slide.out for slide in self.slides])
+
+    @property
+    def out_shape(self) -> tuple[Extent, ...]:
+        return self.out_layout.stored_shape(self.logical_out)
+
+    def in_channel(self, out_channel: Expr, within_group: Expr) -> Expr:
+        if self.groups == 1:
+            return within_group
+        return out_channel // self.out_per_group * self.in_per_group + within_group
+
+    def weight_index(self, out_channel: Expr, within_group: Expr, *taps: Expr) -> tuple[Expr, ...]:
+        """The stored index of a weight, whichever of Relay's shapes the tensor has."""
+        head: tuple[Expr, ...] = (out_channel, within_group)
+        if self.by_multiplier or "G" in self.kernel_layout.order:
+            head = (out_channel // self.out_per_group, out_channel % self.out_per_group)
+            head += () if self.by_multiplier else (within_group,)
+        return self.kernel_layout.stored_index((*head, *taps))
+
+
+def conv_layouts(rank: int, attrs: dict[str, Any], channels: str = "OI") -> tuple[Layout, ...]:
+    """The layouts of the data, the weight and the result. A weight may have a group axis, G."""
+    space, data, kernel = spatial_letters(rank), attrs["data_layout"], attrs["kernel_layout"]
+    return (
+        parse_layout(data, f"NC{space}", "data_layout"),
+        parse_layout(kernel, "G" * ("G" in kernel) + channels + space, "kernel_layout"),
+        parse_layout(attrs.get("out_layout") or data, f"NC{space}", "out_layout"),
+    )
+
+
+def weight_extents(
+    shape: Sequence[Extent], layout: Layout, attrs: dict[str, Any], arg: int = 1
+) -> tuple[Extent, ...]:
+    """A weight's two channel extents, with any group axis merged into the first, then its taps."""
+    groups, extents = attrs["groups"], layout.logical_shape(shape, arg)
+    require(groups >= 1, f"groups must be at least 1, not {groups}")
+    if "G" in layout.order:
+        message = f"the weight has {extents[0]} groups, but groups={groups}"
+        require(kit.equal(extents[0], groups), message, arg=arg)
+        extents = (extents[1] * groups, *extents[2:])
+    if attrs["kernel_size"] is not None:
+        taps = extents[2:]
+        for own, wanted in zip(taps, per_axis(attrs["kernel_size"], len(taps), "kernel_size")):
+            message = f"kernel_size={list(attrs['kernel_size'])}, but the weight has {list(taps)}"
+            require(kit.equal(own, wanted), message, arg=arg)
+    return extents
+
+
+def require_channels(found: Extent, channels: int | None, arg: int = 1) -> None:
+    if channels is not None:
+        message = f"channels={channels}, but the weight gives {found} output channels"
+        require(kit.equal(found, channels), message, arg=arg)
+
+
+def conv_geometry(
+    rank: int, data: Sequence[Extent], weight: Sequence[Extent], **attrs: Any
+) -> Conv:
+    """Check the shapes of the data and the weight against all of a convolution's attributes."""
+    data_layout, kernel_layout, out_layout = conv_layouts(rank, attrs)
+    batch, in_channels, *sizes = data_layout.logical_shape(data)
+    out_channels, per_group, *taps = weight_extents(weight, kernel_layout, attrs)
+    groups, channels = attrs["groups"], attrs["channels"]
+    by_multiplier = groups > 1 and channels not in (None, groups) and kit.same(out_channels, groups)
+    if by_multiplier:
+        out_channels, per_group = out_channels * per_group, 1
+    require_channels(out_channels, channels)
+    require(
+        kit.equal(in_channels, per_group * groups),
+        f"the data has {in_channels} channels in layout {data_layout.text}, but the weight takes"
+        f" {per_group}" + (f" in each of {groups} groups" if groups > 1 else ""),
+        arg=1,
+    )
+    message = f"{out_channels} output channels do not divide into {groups} groups"
+    require(kit.equal(out_channels % groups, 0), message, arg=1)
+    slides = make_slides(sizes, taps, attrs["strides"], attrs["padding"], attrs["dilation"])
+    require_fit(slides)
+    layouts = data_layout, kernel_layout, out_layout
+    return Conv(batch, per_group * groups, out_channels, groups, slides, *layouts, by_multiplier)
+
+
+def padded_reader(data: Tensor, layout: Layout, slides: Sequence[Slide]) -> Callable[..., Expr]:
+    """A function from (n, c, *offsets) to the elements of zero-padded data."""
+    space, zero = layout.order[2:], kit.const(0, str(data.dtype))
+    if all(layout.block(letter) == 1 for letter in space):
+        return layout.reader(padded(data, [layout.position(s) for s in space], slides, zero))
+
+    def read(n: Expr, channel: Expr, *offsets: Expr) -> Expr:
+        at = [offset - slide.before for offset, slide in zip(offsets, slides)]
+        within = inside(at, [slide.size for slide in slides])
+        return tirx.if_then_else(within, layout.reader(data)(n, channel, *at), zero)
+
+    return read
+
+
+def convolve(conv: Conv, data: Tensor, weight: Callable[..., Expr], dtype: str) -> Tensor:
+    """The result, given `weight(out_channel, channel_within_group, *taps)`."""
+    read = padded_reader(data, conv.data_layout, conv.slides)
+
+    def element(n: Expr, out_channel: Expr, *places: Expr) -> Expr:
+        def term(channel: Expr, *taps: Expr) -> Expr:
+            offsets = map(Slide.offset, conv.slides, places, taps)
+            value = read(n, conv.in_channel(out_channel, channel), *offsets)
+            return sums.product(value, weight(out_channel, channel, *taps), dtype)
+
+        return sums.total([conv.in_per_group, *conv.taps], term)
+
+    return sums.narrowed(conv.out_layout.compute(conv.logical_out, element, "conv"), dtype)
+
+
+def conv_type_rule(rank: int) -> Rule:
+    space = spatial_letters(rank)
+
+    def conv_type(
+        data: TensorType,
+        weight: TensorType,
+        *,
+        strides: Ints = (1,) * rank,
+        padding: Ints = (0,) * max(rank, 2),
+        dilation: Ints = (1,) * rank,
+        groups: int = 1,
+        channels: int | None = None,
+        kernel_size: Ints | None = None,
+        data_layout: str = f"NC{space}",
+        kernel_layout: str = f"OI{space}",
+        out_layout: str = "",
+        out_dtype: DType = "",
+    ) -> TensorType:
+        conv = conv_geometry(
+            rank,
+            data.shape,
+            weight.shape,
+            strides=strides,
+            padding=padding,
+            dilation=dilation,
+            groups=groups,
+            channels=channels,
+            kernel_size=kernel_size,
+            data_layout=data_layout,
+            kernel_layout=kernel_layout,
+            out_layout=out_layout,
+        )
+        return TensorType(conv.out_shape, sums.result_dtype(data, out_dtype))
+
+    return conv_type
+
+
+def conv_compute_rule(rank: int) -> Rule:
+    def conv_compute(out: TensorType, data: Tensor, weight: Tensor, **attrs: Any) -> Tensor:
+        conv = conv_geometry(rank, kit.shape_of(data), kit.shape_of(weight), **attrs)
+        return convolve(conv, data, lambda *at: weight(*conv.weight_index(*at)), out.dtype)
+
+    return conv_compute
+
+
+def weight_type(
+    rank: int, data: TensorType | None, attrs: dict[str, Any], *, transposed: bool = False
+) -> TensorType | None:
+    """The weight that `channels` and `kernel_size` call for, if they are given."""
+    groups, channels = attrs["groups"], attrs["channels"]
+    if data is None or channels is None or attrs["kernel_size"] is None:
+        return None
+    require(groups >= 1 and channels >= 0, f"groups={groups} or channels={channels} is too small")
+    data_layout, kernel_layout, _ = conv_layouts(rank, attrs, "IO" if transposed else "OI")
+    whole, split = channels, data_layout.logical_shape(data.shape)[1]
+    if transposed:
+        whole, split = split, whole
+    head = (groups, whole // groups) if "G" in kernel_layout.order else (whole,)
+    logical = (*head, split // groups, *per_axis(attrs["kernel_size"], rank, "kernel_size"))
+    return TensorType(kernel_layout.stored_shape(logical), data.dtype)
+
+
+def conv_infer_rule(rank: int, *, transposed: bool = False) -> Rule:
+    def conv_args(data: TensorType | None, weight: TensorType | None, **attrs: Any) -> tuple:
+        return data, weight or weight_type(rank, data, attrs, transposed=transposed)
+
+    return conv_args
+
+
+def _define(name: str, rank: int) -> None:
+    rules = conv_type_rule(rank), conv_compute_rule(rank)
+    define_op(name, *rules, fusion=Fusion.ANCHOR, infer_args=conv_infer_rule(rank))
+
+
+_define("nn.conv1d", 1)
+_define("nn.conv2d", 2)
+_define("nn.conv3d", 3)
+# These differ from nn.conv2d only in the schedules that TVM gave them.
+_define("nn.contrib_conv2d_NCHWc", 2)
+_define("nn.contrib_depthwise_conv2d_NCHWc", 2)
