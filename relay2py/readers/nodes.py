@@ -8,15 +8,19 @@ from __future__ import annotations
 
 import base64
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from relay2py.ir import ANY, RelayError
 from relay2py.ir.documents import damage_reported, load_json
 from relay2py.ir.tensor_bytes import decode_tensor
+from relay2py.readers.limits import MAX_TYPE_NESTING
 
-MAX_ATTRIBUTE_DEPTH = 32
+T = TypeVar("T")
+
+MAX_TREE_SIZE = 1_000_000
 
 _INT_FIELDS = """
     activation_bits bit_axis bits block_size convolution_algorithm coord_start cubic_exclude
@@ -66,7 +70,8 @@ class NodeGraph:
         self.version = str(document.get("attrs", {}).get("tvm_version", ""))
         self._encoded_tensors = document.get("b64ndarrays", [])
         self._tensors: dict[int, np.ndarray] = {}
-        self._plain: dict[int, Any] = {}
+        self._trees: dict[tuple[int, Callable], tuple] = {}
+        self._open_trees: list[list[int]] = []  # The size and height so far of each.
 
     def _node(self, index: int) -> dict[str, Any]:
         if not 0 <= index < len(self.nodes):
@@ -110,7 +115,7 @@ class NodeGraph:
 
     def name(self, index: int, field: str) -> str:
         """A field that holds a name: in place in early versions, later by reference."""
-        value = self.fields(index)[field]
+        value = str(self.fields(index)[field])
         is_reference = _REFERENCE.fullmatch(value) and int(value) < len(self.nodes)
         if is_reference and self.kind(int(value)) in ("runtime.String", ""):
             return self.text(int(value))
@@ -126,24 +131,48 @@ class NodeGraph:
             self._tensors[position] = decode_tensor(data)[0]
         return self._tensors[position]
 
-    def plain(self, index: int, depth: int = 0) -> Any:
-        """A node as plain Python. What is no value (an expression, a type, a device) is None."""
-        if depth > MAX_ATTRIBUTE_DEPTH:
-            raise ValueError("an attribute is nested too deeply")
-        if index not in self._plain:
-            self._plain[index] = self._decode(index, depth + 1)
-        return self._plain[index]
+    def tree(self, index: int, decode: Callable[[int], T]) -> T:
+        """`decode(index)`, for a type, pattern or attribute whose parts are decoded this way too.
 
-    def _decode(self, index: int, depth: int) -> Any:
+        Later stages walk these as trees, so a few shared nodes must not stand for a huge one.
+        """
+        key = (index, decode)
+        if key not in self._trees:
+            self._check_tree(size=0, height=len(self._open_trees))
+            self._open_trees.append([1, 1])
+            try:
+                self._trees[key] = (decode(index), *self._open_trees[-1])
+            finally:
+                self._open_trees.pop()
+        value, size, height = self._trees[key]
+        self._check_tree(size, height)
+        if self._open_trees:
+            outer = self._open_trees[-1]
+            outer[:] = outer[0] + size, max(outer[1], height + 1)
+        return value
+
+    def _check_tree(self, size: int, height: int) -> None:
+        if size > MAX_TREE_SIZE or height > MAX_TYPE_NESTING:
+            message = (
+                "a type, pattern or attribute is too large: the limits are "
+                f"{MAX_TYPE_NESTING} levels and {MAX_TREE_SIZE} parts"
+            )
+            raise RelayError(message, code="limit")
+
+    def plain(self, index: int) -> Any:
+        """A node as plain Python. What is no value (an expression, a type, a device) is None."""
+        return self.tree(index, self._decode)
+
+    def _decode(self, index: int) -> Any:
         kind, fields = self.kind(index), self.fields(index)
         match kind:
             case "Array":
-                return tuple([self.plain(item, depth) for item in self.items(index)])
+                return tuple([self.plain(item) for item in self.items(index)])
             case "Map" | "StrMap":
                 pairs = self.entries(index)
-                return {key: self.plain(v, depth) for key, v in pairs if isinstance(key, str)}
+                return {key: self.plain(v) for key, v in pairs if isinstance(key, str)}
             case "DictAttrs":
-                return self.plain(self.child(index, "__dict__"), depth) or {}
+                return self.plain(self.child(index, "__dict__")) or {}
             case "runtime.String":
                 return self.text(index)
             case "tir.StringImm" | "StringImm":
@@ -160,12 +189,12 @@ class NodeGraph:
             case "runtime.BoxFloat":
                 return float(self.text(index))
             case "tir.Cast":
-                return self.plain(self.child(index, "value"), depth)
+                return self.plain(self.child(index, "value"))
         if kind.endswith("Attrs"):
-            return {name: self._attribute(kind, name, v, depth) for name, v in fields.items()}
+            return {name: self._attribute(kind, name, v) for name, v in fields.items()}
         return ANY if kind == "Any" or (kind.startswith("tir.") and "dtype" in fields) else None
 
-    def _attribute(self, kind: str, name: str, value: str, depth: int) -> Any:
+    def _attribute(self, kind: str, name: str, value: str) -> Any:
         qualified = f"{kind.rpartition('.')[2]}.{name}"
         number = _NUMBER_FIELDS.get(qualified) or _NUMBER_FIELDS.get(name)
         if qualified == "GetValidCountsAttrs.score_threshold" and self.version.startswith("0.7"):
@@ -173,7 +202,7 @@ class NodeGraph:
         if number:
             return bool(int(value)) if number is bool else number(value)
         if _REFERENCE.fullmatch(value):
-            return self.plain(int(value), depth)
+            return self.plain(int(value))
         # A data type that is not set is written as one with no bits.
         return "" if name.endswith("type") and value in ("void", "handle0x0") else value
 

@@ -1,0 +1,111 @@
+"""Tell a program's format by its content, and hand it to that format's reader."""
+
+from __future__ import annotations
+
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+from relay2py.ir import Module, Origin, RelayError, Source
+from relay2py.ir.documents import load_json
+from relay2py.readers import archives, limits
+from relay2py.readers.encoding import decode_text, tidy_text
+from relay2py.readers.refusals import choose_module, compiled_error, refuse_by_start, weights_error
+from relay2py.readers.saved_json import read_saved_json
+from relay2py.readers.text import parse_text
+from relay2py.weights import params_from_bytes
+from relay2py.weights.memory import reading
+
+_HEAD_BYTES = 4096
+_JSON = re.compile(r'\s*+(?:\{\s*+"|"\{)')
+_NODE_GRAPH = re.compile(r'\{\s*+"root"\s*+:')
+_RELAY_TEXT = re.compile(r"def @|fn \(|\#\[metadata\]|METADATA:|\#\[version")
+
+
+def load(path: str | Path, *, module: int | None = None) -> Module:
+    """Read a program from a file, or from standard input if `path` is "-".
+
+    Where the file holds several modules, `module` picks one, counted from 1.
+    """
+    name = "<stdin>" if str(path) == "-" else str(path)
+    with reading(name):
+        data = archives.decompressed(_read_file(path))
+        if not archives.is_archive(data):
+            return _read_program(data, name, module)
+        packed = archives.open_archive(data, module)
+        program = _read_program(packed.program, f"{name}/{packed.name}", None)
+        if packed.params is None:
+            return program
+        return replace(program, params=params_from_bytes(packed.params))
+
+
+def _read_program(data: bytes, name: str, module: int | None) -> Module:
+    """A further binary format is told apart here, and a further text format in `parse`."""
+    refuse_by_start(data[:_HEAD_BYTES])
+    text = decode_text(data)
+    if "\0" in text[:_HEAD_BYTES] and not _RELAY_TEXT.search(text):
+        hint = "a model can be Relay text, TVM's JSON, or an archive that holds one of them"
+        raise RelayError("this binary file is not a Relay program", code="format", hint=hint)
+    return parse(text, name=name, module=module)
+
+
+def parse(text: str, *, name: str = "<text>", module: int | None = None) -> Module:
+    """Read Relay text or TVM's JSON. `module` picks one of several in a log, counted from 1."""
+    text = tidy_text(text)
+    with reading(name):
+        if _JSON.match(text) or (_NODE_GRAPH.search(text) and not _RELAY_TEXT.search(text)):
+            return _parse_json(text, name, module)
+        return parse_text(text, name, module=module)
+
+
+def _read_file(path: str | Path) -> bytes:
+    if str(path) == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise RelayError("nothing is piped to standard input", code="file")
+        return _read_all(sys.stdin.buffer)
+    if Path(path).is_dir():
+        hint = "name the program in it, such as src/default.relay or model.json"
+        raise RelayError("this is a folder, not a program", code="file", hint=hint)
+    with open(path, "rb") as file:
+        return _read_all(file, Path(path).stat().st_size)
+
+
+def _read_all(file: IO[bytes], size: int = 0) -> bytes:
+    """`size` is 0 where it is not known, as for a pipe."""
+    chunks = [file.read(_HEAD_BYTES)]
+    refuse_by_start(chunks[0])  # Before gigabytes of weights are read for nothing.
+    total = len(chunks[0])
+    while max(size, total) <= limits.MAX_TEXT_BYTES:
+        chunks.append(file.read(1 << 24))
+        if not chunks[-1]:
+            return b"".join(chunks)
+        total += len(chunks[-1])
+    message = f"this file is too large: the limit is {limits.MAX_TEXT_BYTES >> 20} MiB"
+    raise RelayError(message, code="limit")
+
+
+def _parse_json(text: str, name: str, module: int | None) -> Module:
+    starts = [match.start() for match in _NODE_GRAPH.finditer(text)]
+    if len(starts) < 2 and _JSON.match(text):
+        starts = [0]
+    lines, line, previous = [], 1, 0
+    for start in starts:
+        line += text.count("\n", previous, start)
+        lines.append(line)
+        previous = start
+    index = choose_module([f"line {line}" for line in lines], module)
+    document = load_json(
+        text[starts[index] :], "this file", Origin(Source(name, text), lines[index])
+    )
+    if isinstance(document, str):  # `json.dump` was given the text that `save_json` returns.
+        document = load_json(document, "this file")
+    if "root" in document and "nodes" in document:
+        return read_saved_json(document, name)
+    if "arg_nodes" in document or "heads" in document:
+        raise compiled_error("the graph JSON of a compiled model")
+    if "records" in document:
+        raise weights_error("a tensor cache")
+    hint = "tvm.ir.save_json(mod) writes one, with the keys `root` and `nodes`"
+    raise RelayError("this JSON holds no Relay program", code="format", hint=hint)
