@@ -29,7 +29,8 @@ _START = re.compile(
 # What no line of a log starts with, and so shows that a text is one bare expression.
 _EXPRESSION = re.compile(r"[(%@{]|-?[0-9]|(?:if|match\??)\s*\(|[\w.]+\(|meta\[|(?:True|False)\b")
 _SIGNIFICANT = re.compile(
-    rf"""(?:[^"/(){{}}\[\]\n\#d]++|{STRING}?|{COMMENT}|/|\Bd|d(?!ef\s+@)|\#(?!\[[vm]))*+
+    rf"""(?:[^"'/(){{}}\[\]\n\#d]++|{STRING}?|{COMMENT}|(?<=[{{=\ ])'[^'\n]*+'|['/]
+        |\Bd|d(?!ef\s+@)|\#(?!\[[vm]))*+
     (?P<mark>.|\n|\Z)""",
     re.VERBOSE,
 )
@@ -38,7 +39,7 @@ _COMMENT = re.compile(COMMENT)
 _GOES_ON = re.compile(r"else\b|->|[{;]|[-+*/<>] ++[%(0-9]|[=!<>]= ")
 # Outside any definition, these can only be the remains of one.
 _REMAINS = re.compile(
-    r"^[ \t]*+(?:[\w.@%]*+\(%\w|%\w++[ \t]*+(?:=|\r?$)|let %)"
+    r"^[ \t]*+(?:[\w.@%]*+\(%\w|%\w++[ \t]*+(?:=.*[;{]\s*?)?\r?$|let %)"
     r"|%[^\s%]*+ Tensor\[\(|\) /\* ty=|@\w++\(%\w",
     re.MULTILINE,
 )
