@@ -12,7 +12,6 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -42,9 +41,9 @@ def _wide_encoding(data: bytes) -> str:
 
 
 def tidy_text(text: str) -> str:
-    """Text with no byte-order mark or terminal colours, whose lines end in line feeds."""
+    """Text with no byte-order mark, whose lines end in line feeds."""
     text = text.lstrip("\ufeff")
     if "\r" in text:
         # Beside line feeds, a lone carriage return is a progress bar's, and starts no line.
         text = re.sub(r"\r{1,3}\n", "\n", text) if "\n" in text else text.replace("\r", "\n")
-    return _COLOUR.sub("", text) if "\x1b" in text else text
+    return text

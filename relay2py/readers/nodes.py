@@ -94,6 +94,8 @@ class NodeGraph:
 
     def items(self, index: int) -> list[int]:
         """The elements of an array. Null has none."""
+        if self.kind(index) not in ("Array", "Map", "StrMap", ""):
+            raise ValueError(f"node {index} should be an array, but is {self.kind(index)}")
         return [int(item) for item in self._node(index).get("data", [])]
 
     def children(self, index: int, name: str) -> list[int]:
@@ -163,6 +165,13 @@ class NodeGraph:
         """A node as plain Python. What is no value (an expression, a type, a device) is None."""
         return self.tree(index, self._decode)
 
+    def attributes(self, index: int) -> dict[str, Any]:
+        """A node of attributes. Null has none."""
+        found = self.plain(index) if index else {}
+        if not isinstance(found, dict):
+            raise ValueError(f"node {index} should hold attributes, but is {self.kind(index)}")
+        return found
+
     def _decode(self, index: int) -> Any:
         kind, fields = self.kind(index), self.fields(index)
         match kind:
@@ -172,7 +181,7 @@ class NodeGraph:
                 pairs = self.entries(index)
                 return {key: self.plain(v) for key, v in pairs if isinstance(key, str)}
             case "DictAttrs":
-                return self.plain(self.child(index, "__dict__")) or {}
+                return self.attributes(self.child(index, "__dict__"))
             case "runtime.String":
                 return self.text(index)
             case "tir.StringImm" | "StringImm":
@@ -190,7 +199,7 @@ class NodeGraph:
                 return float(self.text(index))
             case "tir.Cast":
                 return self.plain(self.child(index, "value"))
-        if kind.endswith("Attrs"):
+        if kind.endswith("Attrs") or ".attrs." in kind:
             return {name: self._attribute(kind, name, v) for name, v in fields.items()}
         return ANY if kind == "Any" or (kind.startswith("tir.") and "dtype" in fields) else None
 

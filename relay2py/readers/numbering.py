@@ -25,7 +25,7 @@ class Numbering:
         run(self._visit(function))
 
     def _number(self, expr: graph.Expr) -> None:
-        if isinstance(expr, graph.Node) and not expr.origin.label:
+        if isinstance(expr, graph.Node) and not (expr.origin.label or expr.origin.partial):
             expr.origin = replace(expr.origin, label=f"%{next(self.numbers)}")
         elif expr in self.calls_as_leaves:
             self.calls_as_leaves.remove(expr)

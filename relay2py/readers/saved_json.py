@@ -15,7 +15,7 @@ from relay2py.ir.trampoline import Task, run
 from relay2py.readers import limits
 from relay2py.readers.nodes import NodeGraph
 from relay2py.readers.numbering import Numbering
-from relay2py.readers.upgrade import is_ignored, upgrade_call
+from relay2py.readers.upgrade import is_ignored, release_of, upgrade_call
 
 # The kinds of node that are nothing but their operands, with the fields that hold those.
 _PLAIN_NODES: dict[str, tuple[type, tuple[str, ...]]] = {
@@ -66,6 +66,7 @@ def _nesting(order: list[graph.Node]) -> int:
 class _Reader:
     def __init__(self, nodes: NodeGraph, source: ir.Source) -> None:
         self.nodes, self.source = nodes, source
+        self.release = release_of(nodes.version)
         self.expressions: dict[int, Any] = {}  # None while a node's operands are being read.
         self.calls_as_leaves: set[graph.Expr] = set()
 
@@ -144,7 +145,7 @@ class _Reader:
     def _tensor_type(self, index: int) -> ir.TensorType:
         dtype = self.nodes.fields(index)["dtype"]
         dtype = numpy_dtype("bool" if dtype == "uint1" else dtype).name
-        shape = self.nodes.plain(self.nodes.child(index, "shape")) or ()
+        shape = [self.nodes.plain(dim) for dim in self.nodes.children(index, "shape")]
         if not all(dim is ir.ANY or (type(dim) is int and dim >= 0) for dim in shape):
             raise ValueError(f"{shape} is not a shape")
         limits.check_tensor_size(shape, dtype)
@@ -244,14 +245,10 @@ class _Reader:
             return value
         if not isinstance(callee, ir.OpRef):
             return graph.Call(callee, tuple(args), origin=origin)
-        found = nodes.plain(nodes.child(index, "attrs")) or {}
-        attrs = {
-            key: value
-            for key, value in found.items()
-            if not is_ignored(callee.name, key) and _is_attribute(value)
-        }
+        found = nodes.attributes(nodes.child(index, "attrs"))
+        attrs = {key: value for key, value in found.items() if _is_attribute(value)}
         origin = replace(origin, op=callee.name)
-        return upgrade_call(graph.Call(callee, tuple(args), attrs, origin=origin))
+        return upgrade_call(graph.Call(callee, tuple(args), attrs, origin=origin), self.release)
 
     def _match(self, index: int, origin: ir.Origin) -> Task[graph.Expr]:
         nodes = self.nodes
@@ -269,7 +266,7 @@ class _Reader:
         # What is not plain data, such as a target, guides only TVM.
         attrs = {
             key: value
-            for key, value in (nodes.plain(nodes.optional(index, "attrs")) or {}).items()
+            for key, value in nodes.attributes(nodes.optional(index, "attrs")).items()
             if value is not None and _is_attribute(value) and not is_ignored("", key)
         }
         generic = self._type_names(index, "type_params")
