@@ -10,7 +10,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -129,7 +128,8 @@ def _now_attributes(call: graph.Call, count: int, *names: str) -> graph.Call:
     if len(call.args) != count + len(names) or any(name not in call.attrs for name in names):
         return call
     if any(call.attrs[name] is None for name in names):
-        return _changed(call, f"dyn.{_op(call)}", **dict.fromkeys(names))
+        unknown: dict[str, Any] = dict.fromkeys(names)
+        return _changed(call, f"dyn.{_op(call)}", **unknown)
     return _changed(call, args=call.args[:count])
 
 
@@ -217,7 +217,7 @@ def _non_max_suppression(call: graph.Call) -> graph.Expr:
 
 def _quantised(count: int, names: str) -> Upgrade:
     """In TVM 0.6, scales and zero points were attributes."""
-    return partial(_now_arguments, old_count=count, **dict.fromkeys(names.split()))
+    return lambda call: _now_arguments(call, count, **dict.fromkeys(names.split()))
 
 
 def _dequantize(call: graph.Call) -> graph.Call:

@@ -31,6 +31,7 @@ SAVED = {
     "noise": lambda text: NOISE + text + NOISE,
     "label": lambda text: "INFO:root:The module is: " + text + "(Total: 552 characters)\n",
     "printed list": lambda text: f"[{text}\n, {{}}]\n",
+    "printed with weights": lambda text: text.rstrip() + " {'w': array([1])}\n{'b': 2}\n",
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "old mac": lambda text: text.replace("\n", "\r"),
     "blank lines": lambda text: text.replace("\n", "\n\n"),

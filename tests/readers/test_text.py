@@ -34,6 +34,11 @@ SAME = {
         "%0 = fn (%a) {\n  %a\n};\nlet %b = 2;\n%0(%b)\n",
         "def @main() { %0 = fn (%a) { %a }; let %b = 2; %0(%b) }",
     ),
+    "bare call of a function": (
+        "fn (%a) {\n  %a\n} /* ty=fn (int32) -> int32 */(1)",
+        "def @main() { %0 = fn (%a) { %a }; %0(1) }",
+    ),
+    "unset data type": ('argsort(1, dtype="void")', 'argsort(1, dtype="")'),
     "bare branch": (
         "if (True) {\n  let %a = 1;\n  %a\n}\nelse {\n  2\n}",
         "def @main() { if (True) { let %a = 1; %a } else { 2 } }",
@@ -259,6 +264,16 @@ def test_a_constructor_may_be_declared_below_its_use():
         ir.Constructor("box", (ir.TypeParam("A"),)),
         ir.Constructor("two", (ir.DataType("Box", (ir.TypeParam("A"),)),)),
     )
+
+
+def test_prelude_names_may_hold_a_shape():
+    module = parse_text(
+        "type static_tensor_int8_?_4_t { tensor_nil_int8_?_4 }\n"
+        "def @empty_int8_?() -> static_tensor_int8_?_4_t[] { tensor_nil_int8_?_4 }"
+    )
+    function = module.functions["empty_int8_?"]
+    assert function.result == ir.DataType("static_tensor_int8_?_4_t")
+    assert function.body.result.name in module.constructors
 
 
 def test_symbolic_kernel():

@@ -19,6 +19,7 @@ _NOT_PLAIN = re.compile(
 )
 # Nodes of attributes that only say where a value is to be computed.
 _PLACEMENT = re.compile(r"relay\.attrs\.(?:Compiler|OnDevice|DeviceCopy)Attrs")
+_UNSET_DTYPES = ("void", "handle0x0")  # As earlier versions printed "".
 _ALL = ""  # The name under which a lost node of attributes waits for `recover_lost`.
 
 
@@ -37,9 +38,9 @@ class AttributeParser(TypeParser):
         name = self.advance()
         self.expect("=")
         if is_ignored(op, name):
-            self.skip_item()
-        else:
-            attrs[name] = self._parse_value()
+            return self.skip_item()
+        value = self._parse_value()
+        attrs[name] = "" if name.endswith("dtype") and value in _UNSET_DTYPES else value
 
     def parse_function_attribute(self, attrs: dict[str, Any]) -> None:
         """As `parse_attribute`, but what is not plain data is dropped: it guides only TVM."""

@@ -79,5 +79,6 @@ class ModuleParser(ExpressionParser):
     def _parse_bare(self) -> tuple[str, graph.Function]:
         origin = self.here()
         body = self.parse_block()
-        is_function = isinstance(body, graph.Function)
-        return "main", body if is_function else graph.Function((), body, origin=origin)
+        if isinstance(body, graph.Function):
+            return "main", body
+        return "main", graph.Function((), body, origin=origin)

@@ -36,6 +36,8 @@ _SIGNIFICANT = re.compile(
 )
 _TRIVIA = re.compile(TRIVIA)
 _COMMENT = re.compile(COMMENT)
+_FUNCTION = re.compile(r"fn\b")
+_USED_AT_ONCE = re.compile(r"(?: /\* ty=[^\n*]*+\*/)?[(;]")
 _GOES_ON = re.compile(r"else\b|->|[{;]|[-+*/<>] ++[%(0-9]|[=!<>]= ")
 # Outside any definition, these can only be the remains of one.
 _REMAINS = re.compile(
@@ -188,13 +190,16 @@ class _Finder:
     def _end_of(self, kind: str, start: int) -> int:
         """Where the definition, expression or JSON object that starts here ends."""
         depth, line_start = 0, start
+        is_function = bool(_FUNCTION.match(self.text, start))
         for match in _SIGNIFICANT.finditer(self.text, start):
             mark, offset = match["mark"], match.start("mark")
             if mark in ("", "#") or (mark == "d" and offset > start):
                 return offset
             depth += (mark in "([{") - (mark in ")]}")
-            if depth <= 0 and mark == "}" and kind != "bare":
-                return offset + 1
+            if depth <= 0 and mark == "}":
+                whole = is_function and not _USED_AT_ONCE.match(self.text, offset + 1)
+                if whole or kind != "bare":
+                    return offset + 1
             if depth < 0 and mark == "]":  # As in `print([function, params])`.
                 return offset
             if mark == "\n" and depth <= 0 and kind in ("bare", "extern"):

@@ -28,8 +28,9 @@ COMMENT = (
 )
 TRIVIA = rf"\s*+(?:{COMMENT}\s*+)*+"
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
-GLOBAL = rf"@(?:\w++(?:[.:/-]++\w++)*+|{STRING})"
-IDENTIFIER = r"[^\W\d]\w*+(?:\.[^\W\d]\w*+)*+"
+# TVM 0.7's prelude put shapes in names, as in `static_tensor_float32_?_4_t`.
+GLOBAL = rf"@(?:\w++(?:[.:/-]++\w++|(?<=_)\?\w*+)*+|{STRING})"
+IDENTIFIER = r"[^\W\d]\w*+(?:\.[^\W\d]\w*+|(?<=\w_)\?\w*+)*+"
 
 _TOKEN = re.compile(
     rf"""{TRIVIA}(?:
