@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tvm import tirx
 
 from relay2py.ir import INTEGERS, Dim, Sym, TensorType, dims
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent, Tensor, index
+from relay2py.ops.loops import Buffer, Loops
 from relay2py.ops.table import OpTypeError, require
 
 Item = TypeVar("Item")
@@ -141,6 +143,24 @@ def first_element(tensor: Tensor) -> Expr:
     return kit.scalar(tensor(*[index(0)] * tensor.ndim)) if literal is None else literal
 
 
-def flat_position(buffer: Any, offset: Expr) -> list[Expr]:
+# Loops.
+
+
+def flat_position(buffer: Buffer, offset: Expr) -> list[Expr]:
     """Indices of the element at `offset` in memory: rows follow each other with no gap."""
     return [*[index(0)] * (len(buffer.shape) - 1), index(offset)] if len(buffer.shape) else []
+
+
+def _write_all(loops: Loops, target: Buffer, value: Callable[[list[Expr]], Expr]) -> None:
+    size = math.prod(kit.shape_of(target))
+    with loops.parallel(size, size) as i:
+        at = flat_position(target, i)
+        loops.store(target, at, value(at))
+
+
+def copy_elements(loops: Loops, source: Buffer, target: Buffer) -> None:
+    _write_all(loops, target, lambda at: source[tuple(at)])
+
+
+def fill_with_zeros(loops: Loops, target: Buffer) -> None:
+    _write_all(loops, target, lambda at: 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -201,7 +202,7 @@ def _is_extent(value: Dim) -> bool:
 
 def _resolve_at_run_time(shape: Dims, values: Dims, allowzero: bool) -> Dims:
     """As `resolve_shape`, where a `Sym` may turn out to be COPY, INFER or MERGE."""
-    merged = [a * b for a, b in zip(shape, shape[1:])]
+    merged = [a * b for a, b in itertools.pairwise(shape)]
     position: Dim = 0
     known = []  # With 1 for INFER.
     for value in values:

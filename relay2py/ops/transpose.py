@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from tvm import tirx
 
 from relay2py.ir import TensorType
-from relay2py.ops import kit
+from relay2py.ops import arith, kit
 from relay2py.ops.attributes import Ints
 from relay2py.ops.kit import Expr, Tensor
+from relay2py.ops.layouts import Layout, parse_layout
 from relay2py.ops.positions import (
     as_index,
     distinct_axes,
+    every,
     replaced,
     require_integers,
     require_shape,
     required_axis,
 )
-from relay2py.ops.table import Fusion, define_op, require
+from relay2py.ops.table import Builder, Fusion, define_op, require
 
 
 def permutation(axes: Ints | None, rank: int) -> Ints:
@@ -43,6 +47,68 @@ def transpose_fold(out: TensorType, data: np.ndarray, *, axes: Ints | None) -> n
 
 define_op(
     "transpose", transpose_type, transpose_compute, fusion=Fusion.INJECTIVE, fold=transpose_fold
+)
+
+
+def _layouts(src_layout: str, dst_layout: str) -> tuple[Layout, Layout]:
+    source = parse_layout(src_layout, name="src_layout")
+    return source, parse_layout(dst_layout, source.order, "dst_layout")
+
+
+def layout_transform_type(data: TensorType, *, src_layout: str, dst_layout: str) -> TensorType:
+    source, target = _layouts(src_layout, dst_layout)
+    return TensorType(target.stored_shape(source.logical_shape(data.shape), pad=True), data.dtype)
+
+
+def layout_transform_expand(
+    builder: Builder, data: Any, *, src_layout: str, dst_layout: str
+) -> Any:
+    """Without blocks it is a transpose, which other passes understand."""
+    source, target = _layouts(src_layout, dst_layout)
+    if src_layout == dst_layout:
+        return data
+    if source.is_blocked or target.is_blocked:
+        return None
+    return builder.call("transpose", data, axes=tuple(map(source.position, dst_layout)))
+
+
+def layout_transform_compute(
+    out: TensorType, data: Tensor, *, src_layout: str, dst_layout: str
+) -> Tensor:
+    source, target = _layouts(src_layout, dst_layout)
+    extents = source.logical_shape(kit.shape_of(data))
+    ragged = [not kit.same(n % target.block(a), 0) for a, n in zip(source.order, extents)]
+
+    def element(*at: Expr) -> Expr:
+        exists = every([i < n for i, n, partial in zip(at, extents, ragged) if partial])
+        return tirx.if_then_else(exists, source.reader(data)(*at), arith.number(0, out.dtype))
+
+    return target.compute(extents, element, "layout_transform")
+
+
+def _logical_order(layout: Layout) -> list[int]:
+    """The stored axes in logical order, each capital followed by its blocks."""
+    keys = [(layout.order.index(a.letter), a.block is not None) for a in layout.axes]
+    return sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def layout_transform_fold(
+    out: TensorType, data: np.ndarray, *, src_layout: str, dst_layout: str
+) -> np.ndarray | None:
+    if out.size != data.size:
+        return None  # A last block is padded.
+    old, new = map(_logical_order, _layouts(src_layout, dst_layout))
+    parts = data.transpose(old).reshape([int(out.shape[axis]) for axis in new])
+    return parts.transpose(np.argsort(new))
+
+
+define_op(
+    "layout_transform",
+    layout_transform_type,
+    layout_transform_compute,
+    fusion=Fusion.INJECTIVE,
+    expand=layout_transform_expand,
+    fold=layout_transform_fold,
 )
 
 
