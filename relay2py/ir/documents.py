@@ -22,6 +22,8 @@ def damage_reported(what: str, origin: Origin = NOWHERE) -> Iterator[None]:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        if isinstance(error, TypeError | AttributeError):
+            cause = "a value is null, or is not of the kind that belongs there"
         raise RelayError(f"{what} is damaged: {cause:.200}", origin, code="damaged") from error
 
 

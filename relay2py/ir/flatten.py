@@ -110,6 +110,8 @@ class _Separator:
             found: set[n.Var] = set()
             for bound, inside in [([], operands(node)), *regions(node)]:
                 found |= {v for expr in inside for v in self.reads.get(expr, ())} - set(bound)
+            if isinstance(node, g.Let) and not isinstance(node.value, g.Function):
+                found |= self.reads.get(node.value, frozenset())  # It sees the var that is hidden.
             self.reads[node] = frozenset(found)
 
     def copy(self, expr: g.Expr) -> Task[Any]:

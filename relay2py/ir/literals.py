@@ -32,7 +32,7 @@ def spell_scalar(data: np.ndarray) -> str:
         return f"{int(data)}{suffix}"
     exact = float(data)
     # A reader goes through a double, and that second rounding can spoil the shortest digits.
-    short = float(np.format_float_scientific(data[()])) if dtype != "bfloat16" else exact
+    short = float(np.format_float_scientific(data.flat[0])) if dtype != "bfloat16" else exact
     return _digits(short if data.dtype.type(short) == data else exact) + suffix
 
 

@@ -298,7 +298,8 @@ class _Printer:
             case n.RefWrite():
                 head, atoms = "ref_write", (value.ref, value.value)
             case n.ReadDims():
-                head, atoms, extra = "read_dims", (value.tensor,), [spell_attribute(value.symbols)]
+                head = "read_shape" if value.of_shape else "read_dims"
+                atoms, extra = (value.tensor,), [spell_attribute(value.symbols)]
             case n.PackDims():
                 head, extra = "pack_dims", [spell_attribute(value.values)]
             case n.Check():

@@ -153,8 +153,9 @@ class _Outline:
                 self._record(kind, self._atom(atom))
             case n.RefWrite(ref, atom):
                 self._record(kind, self._atoms((ref, atom)))
-            case n.ReadDims(atom, symbols):
-                self._record(kind, self._atom(atom), self._define(symbols))
+            case n.ReadDims(atom, extents, of_shape):
+                signs = self._define([dim for dim in extents if isinstance(dim, dims.Sym)])
+                self._record(kind, self._atom(atom), signs, self._plain(extents), of_shape)
             case n.PackDims(values):
                 self._record(kind, self._plain(values))
             case n.Check(condition, message):

@@ -18,16 +18,14 @@ from relay2py import ir
 from relay2py.ir import walk
 from relay2py.ir.depth import deep_recursion
 from relay2py.passes.absent import absent_as_inputs, find_absent, natural_order, random_tensor
+from relay2py.readers.text.references import SAVE_WHOLE
 from relay2py.weights import WeightsFile
 
 Slot: TypeAlias = ir.Var | ir.Absent  # What a tensor can be bound to.
 MissingConstants: TypeAlias = Literal["error", "inputs", "random"]
 
 MAX_LISTED = 8
-LOSSLESS_RECIPE = """save the model whole, in the environment that made it:
-    open("model.json", "w").write(tvm.ir.save_json(mod))
-    open("model.params", "wb").write(tvm.relay.save_param_dict(params))"""
-_WITHOUT_RECIPE = """
+_ALTERNATIVES = """.
   Or give the constants in --params under these names, or pass --missing-constants inputs
   (they become parameters) or --missing-constants random (the results mean nothing)."""
 
@@ -203,7 +201,7 @@ def _absent_error(missing: list[ir.Absent]) -> ir.RelayError:
         f"{_count(len(missing), 'constant')} absent, as the text was printed without its "
         f"#[metadata] section: {_list(slot.name for slot in missing)}"
     )
-    hint = LOSSLESS_RECIPE + _WITHOUT_RECIPE
+    hint = SAVE_WHOLE + _ALTERNATIVES
     return ir.RelayError(message, missing[0].origin, code="absent-constant", hint=hint)
 
 
@@ -216,7 +214,7 @@ def _fill(missing: list[ir.Absent], seed: int) -> dict[Slot, ir.Constant]:
             f"{_count(len(untyped), 'constant')} absent with no `ty=` comment, so there is no "
             f"shape to fill: {_list(slot.name for slot in untyped)}"
         )
-        hint = "print the module after relay.transform.InferType(), or " + LOSSLESS_RECIPE
+        hint = "print the module after relay.transform.InferType(), or " + SAVE_WHOLE
         raise ir.RelayError(message, untyped[0].origin, code="absent-constant", hint=hint)
     return {slot: ir.Constant(random_tensor(t, rng), slot.name) for slot, t in typed.items()}
 

@@ -170,7 +170,7 @@ class NodeGraph:
         found = self.plain(index) if index else {}
         if not isinstance(found, dict):
             raise ValueError(f"node {index} should hold attributes, but is {self.kind(index)}")
-        return found
+        return dict(sorted(found.items()))
 
     def _decode(self, index: int) -> Any:
         kind, fields = self.kind(index), self.fields(index)

@@ -78,6 +78,14 @@ def test_a_let_value_sees_the_var_that_the_let_hides():
     assert (first.value.args, second.value.args) == (function.params, (first.var,))
 
 
+def test_a_shared_let_reads_the_var_of_each_function_that_uses_it():
+    shared = g.Let(X, call("exp", X), X)
+    function = flatten(g.Function((X,), g.Call(g.Function((X,), shared), (shared,))))
+    closure, outer, _ = function.body.bindings
+    assert outer.value.args == function.params
+    assert closure.value.body.bindings[0].value.args == closure.value.params
+
+
 @pytest.mark.parametrize(
     "body",
     [X, g.Tuple((g.Let(X, C, X), X)), g.Let(X, call("exp", X), X), g.If(C, g.Let(X, C, X), X)],
