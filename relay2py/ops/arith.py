@@ -77,7 +77,7 @@ def reinterpret(value: Expr, dtype: str) -> Expr:
     value, source = scalar(value), dtype_of(value)
     if source == dtype:
         return value
-    # TVM holds a bfloat16 as the float32 whose upper half it is.
+    # A kernel holds a bfloat16 as the float32 whose upper half it is.
     if source == "bfloat16":
         wide = reinterpret(_convert(value, "float32"), "uint32")
         return reinterpret(_convert(tirx.RShift(*operands(wide, 16)), "uint16"), dtype)
@@ -100,7 +100,7 @@ def cast(value: Expr, dtype: str) -> Expr:
     if source in NARROW_FLOATS:
         return cast(_convert(value, "float32"), dtype)
     if dtype == "bfloat16":
-        return _convert(let(_convert(value, "float32"), _round_to_bfloat16), dtype)
+        return _convert(round_to_bfloat16(_convert(value, "float32")), dtype)
     if dtype == "float16":
         single = let(value, _round_to_odd) if source == "float64" else _convert(value, "float32")
         return _convert(single, dtype)
@@ -117,11 +117,15 @@ def _float_to_integer(value: Expr, dtype: str) -> Expr:
     return _convert(value, through, dtype)
 
 
-def _round_to_bfloat16(x: Expr) -> Expr:
-    """Spelled out, because TVM drops a cast to bfloat16 whose result is not stored."""
-    bits = reinterpret(x, "int32")
-    nearest_even = add(bits, ((bits >> 16) & 1) + 0x7FFF) & -0x10000
-    return select(is_nan(x), math.nan, reinterpret(nearest_even, "float32"))
+def round_to_bfloat16(single: Expr) -> Expr:
+    """The nearest float32 that is a bfloat16. A plain cast is dropped unless it is stored."""
+
+    def nearest_even(x: Expr) -> Expr:
+        bits = reinterpret(x, "int32")
+        rounded = add(bits, ((bits >> 16) & 1) + 0x7FFF) & -0x10000
+        return select(is_nan(x), math.nan, reinterpret(rounded, "float32"))
+
+    return let(single, nearest_even)
 
 
 def _round_to_odd(x: Expr) -> Expr:

@@ -9,11 +9,12 @@ import numpy as np
 from tvm import tirx
 
 from relay2py import ir
-from relay2py.ir import FLOATS, INTEGERS, Constant, Dim, Sym, TensorType, TupleType, dims
+from relay2py.ir import FLOATS, INTEGERS, Constant, Dim, TensorType, TupleType, dims
 from relay2py.ops import arith, kit
 from relay2py.ops.attributes import Dims, DType
 from relay2py.ops.folding import FOLLOWED, as_dims, checked_dims, has_dims
 from relay2py.ops.kit import Expr, Tensor
+from relay2py.ops.positions import require_extents, vector_length
 from relay2py.ops.table import Builder, Fusion, define_macro, define_op, require
 from relay2py.ops.unary import cast_array
 
@@ -26,9 +27,7 @@ def require_scalar(value: TensorType, name: str, arg: int) -> None:
 
 def read_shape(builder: Builder, extents: Any, arg: int) -> tuple[Dim, ...]:
     """The shape that a vector holds."""
-    type_ = extents.type
-    is_vector = type_.rank == 1 and type_.is_static and type_.dtype in INTEGERS
-    require(is_vector, f"the shape must be an integer vector of known length, not {type_}", arg=arg)
+    vector_length(extents.type, "the shape", arg)
     return builder.extents(extents)
 
 
@@ -41,8 +40,7 @@ def require_one_integer(value: TensorType, name: str, arg: int) -> None:
 
 
 def _filled_type(*, shape: Dims, dtype: DType = "") -> TensorType:
-    for extent in shape:
-        require(extent >= 0, f"the shape {shape} must have no negative extent")
+    require_extents(shape, "the shape")
     return TensorType(shape, dtype or "float32")
 
 
@@ -50,8 +48,8 @@ def _define_filled(name: str, value: int) -> None:
     def compute(out: TensorType) -> Tensor:
         return kit.compute(out.shape, lambda *_: arith.number(value, out.dtype), name)
 
-    def fold(out: Any) -> np.ndarray | None:
-        return np.full(out.shape, value, out.dtype) if out.is_static else None
+    def fold(out: Any) -> np.ndarray:
+        return np.full(out.shape, value, out.dtype)
 
     def like(builder: Builder, data: Any) -> Any:
         return builder.call(name, shape=data.type.shape, dtype=data.type.dtype)
@@ -79,9 +77,8 @@ def _fold_full(out: Any, fill_value: np.ndarray) -> np.ndarray | None:
     if has_dims(fill_value):
         value = checked_dims(fill_value, out.dtype) if out.dtype in ("int32", "int64") else None
     else:
-        with np.errstate(all="ignore"):
-            value = cast_array(fill_value, dtype=out.dtype)
-    return np.broadcast_to(value, out.shape).copy() if value is not None and out.is_static else None
+        value = cast_array(fill_value, dtype=out.dtype)
+    return np.broadcast_to(value, out.shape).copy() if value is not None else None
 
 
 def _full_like(builder: Builder, data: Any, fill_value: Any) -> Any:
@@ -178,9 +175,7 @@ def _range(out: TensorType, start: Tensor, step: Tensor) -> Tensor:
     return kit.compute(out.shape, element, "range")
 
 
-def _fold_range(out: TensorType, start: np.ndarray, step: np.ndarray, *, size: Dim) -> Any:
-    if isinstance(size, Sym):
-        return None
+def _fold_range(out: TensorType, start: np.ndarray, step: np.ndarray, *, size: int) -> Any:
     if has_dims(start, step):
         values = as_dims(np.arange(size)) * as_dims(step) + as_dims(start)
         return checked_dims(values, out.dtype) if out.dtype in FOLLOWED else None

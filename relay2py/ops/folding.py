@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from relay2py.ir import FLOATS, Sym, TensorType
-from relay2py.ops.table import Rule, run_rule
+from relay2py.ir import FLOATS, Dim, Sym, TensorType, dims
+from relay2py.ops import arith
+from relay2py.ops.table import Rule
 
 # Dimensions are unbounded integers, so they stand only for dtypes that seldom wrap.
 FOLLOWED = ("int32", "int64", "bool")
@@ -25,9 +26,14 @@ def as_dims(array: np.ndarray) -> np.ndarray:
 def checked_dims(values: Any, dtype: str) -> np.ndarray | None:
     """`values` as an array of dimensions, unless one is missing or would have wrapped."""
     array = np.asarray(values, dtype=object)
-    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    fit = (isinstance(d, Sym) or (d is not None and low <= d <= high) for d in array.flat)
-    return array if all(fit) else None
+    return array if all(dim is not None and _fits(dim, dtype) for dim in array.flat) else None
+
+
+def _fits(dim: Dim, dtype: str) -> bool:
+    if isinstance(dim, Sym) and dtype != "bool":
+        return True
+    low, high = dims.bounds(dim)
+    return arith.lowest(dtype) <= low and high <= arith.highest(dtype)
 
 
 def fold_pointwise(on_arrays: Rule, on_dims: Callable[..., Any] | None = None) -> Rule:
@@ -35,9 +41,7 @@ def fold_pointwise(on_arrays: Rule, on_dims: Callable[..., Any] | None = None) -
 
     def fold(out: TensorType, *arrays: np.ndarray, **attrs: Any) -> np.ndarray | None:
         if not has_dims(*arrays):
-            with np.errstate(all="ignore"):
-                result = run_rule(on_arrays, arrays, attrs) if attrs else on_arrays(*arrays)
-                return None if result is None else np.asarray(result).astype(out.dtype, copy=False)
+            return on_arrays(*arrays, **attrs)
         floats = any(array.dtype.name in FLOATS for array in arrays)
         if on_dims is None or floats or out.dtype not in FOLLOWED:
             return None

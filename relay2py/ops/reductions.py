@@ -17,6 +17,7 @@ from relay2py.ops.attributes import Dims, DType, Ints
 from relay2py.ops.creation import read_shape
 from relay2py.ops.folding import FOLLOWED, checked_dims, has_dims
 from relay2py.ops.kit import Expr, Extent, Tensor
+from relay2py.ops.positions import distinct_axes, ravel
 from relay2py.ops.table import Builder, Fusion, Rule, define_macro, define_op, require
 
 Reducer: TypeAlias = Callable[[Expr, Any], Expr]
@@ -26,8 +27,7 @@ def reduced_axes(rank: int, axis: Ints | None, exclude: bool = False) -> list[in
     """In order. As in Relay, an empty list means every axis, whatever `exclude` says."""
     if not axis:
         return list(range(rank))
-    named = {kit.axis_of(a, rank) for a in axis}
-    require(len(named) == len(axis), f"axis={list(axis)} names an axis twice")
+    named = distinct_axes(axis, rank)
     return [a for a in range(rank) if (a in named) != exclude]
 
 
@@ -45,7 +45,8 @@ class _Reduction:
     def __init__(self, out: TensorType, data: Tensor, attrs: dict[str, Any]) -> None:
         self.out, self.shape = out, kit.shape_of(data)
         self.axes = reduced_axes(data.ndim, attrs["axis"], attrs["exclude"])
-        self.count = math.prod(self.shape[axis] for axis in self.axes)
+        self.extents = [self.shape[axis] for axis in self.axes]
+        self.count = math.prod(self.extents)
         self.kept = [a for a in range(data.ndim) if attrs["keepdims"] or a not in self.axes]
 
     def indices(self, at: Sequence[Expr]) -> tuple[list[Expr], list[Any]]:
@@ -87,7 +88,7 @@ def _define_reduction(
 ) -> None:
     def compute(out: TensorType, data: Tensor, **attrs: Any) -> Tensor:
         wide = working_dtype(out.dtype)
-        # TVM has no vectors of bools to keep totals in.
+        # Truths are totalled as bytes, whose max and min vectorise.
         stored = "uint8" if wide == "bool" else wide
         fold_by = _ON_TRUTHS[ufunc] if wide == "bool" else reducer
         reduction = _Reduction(out, data, attrs)
@@ -203,9 +204,7 @@ def _define_position(name: str, beats: Rule, worst: Callable[[str], float]) -> N
 
         def body(*at: Expr) -> tuple[Expr, ...]:
             source, steps = reduction.indices(at)
-            flat = kit.index(0)
-            for axis in reduction.axes:
-                flat = flat * reduction.shape[axis] + source[axis]
+            flat = ravel([step.var for step in steps], reduction.extents)
             terms = [arith.cast(flat, "int32"), arith.cast(data(*source), wide)]
             starts = [arith.number(-1, "int32"), arith.number(worst(wide), wide)]
             return arith.reduce_over(terms, steps, combine, starts)
