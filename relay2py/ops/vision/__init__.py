@@ -1,0 +1,1 @@
+"""Operators of object detection: anchors, regions and suppression."""
