@@ -1,0 +1,180 @@
+"""Attention for one head and a few queries at a time, so that the scores never leave the cache.
+
+The queries lie along the vector lanes, and the scores are held as `[key, query]`. So keys and values
+are read where they are, and the softmax needs no sum across lanes and has no ragged edge.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from relay2py.kernels.schedules.sweeps import CHAINS, aligned, larger, pinned, runs
+from relay2py.kernels.schedules.tile import Tiling, guess, tilings
+from relay2py.kernels.site import Finish, Plan, Site, schedule
+from relay2py.ops import arith, kit, maths
+from relay2py.ops.attention import head_index, mask_index, masked, within
+from relay2py.ops.kit import Expr, Tensor, ceil_div, index
+from relay2py.ops.loops import Buffer, Loops
+
+QUERY_VECTORS = (2, 4, 1)  # The most vectors of queries in a task.
+MIN_QUERIES = 16  # With short vectors, it takes more of them to fill a tile.
+
+
+@schedule("r2p.attention")
+def attention(site: Site) -> Plan | None:
+    query, key, value, masks = site.inputs
+    keys, queries, size = kit.shape_of(key)[1], site.out.shape[1], site.out.shape[3]
+    if not isinstance(size, int) or kit.same(keys, 0):
+        return None
+    most = max(site.choose("queries", QUERY_VECTORS) * site.cpu.lanes, MIN_QUERIES)
+    scoring = site.choose("scores", tilings(site.cpu, keys, min(guess(queries), most)))
+    scoring = replace(scoring, columns=scoring.width)
+    every = tilings(site.cpu, scoring.width, size)
+    mixing = site.choose("values", [tiling for tiling in every if tiling.width <= size] or every)
+    reads = [query, key, value, *[_by_key(mask, queries, scoring.width) for mask in masks]]
+    state = kit.Computing(fast_math=kit.fast_math())
+
+    def write(loops: Loops, finish: Finish, *buffers: Buffer) -> None:
+        heads, blocks = math.prod(site.attrs["batch"]), ceil_div(queries, scoring.width)
+        work = guess(heads) * guess(queries) * guess(keys) * size // site.cpu.lanes
+        with kit.computing(state), loops.parallel(heads * blocks, work) as at:
+            head, block = pinned(loops, at // blocks), pinned(loops, at % blocks)
+            task = _Task(site, loops, scoring, head, block)
+            # With room for the softmax to work on a whole number of runs.
+            scores = aligned(loops, [keys + CHAINS, scoring.width], "float32", "scores")
+            peaks = task.score(scores, buffers[0], buffers[1], buffers[3:])
+            shares = task.exponentiate(scores, peaks)
+            task.mix(mixing, scores, shares, buffers[2], finish)
+
+    return Plan(reads, write)
+
+
+def _is_shared(mask: Tensor) -> bool:
+    """Whether all queries have the same row of the mask."""
+    return kit.same(kit.shape_of(mask)[-2], 1)
+
+
+def _by_key(mask: Tensor, queries: Expr, width: int) -> Tensor:
+    """A mask as floats, laid out as the scores are: `[..., block of queries, key, query]`."""
+    if _is_shared(mask):
+        return mask
+    *leading, rows, keys = kit.shape_of(mask)
+
+    def element(*at: Expr) -> Expr:
+        *head, block, key, query = at
+        return arith.cast(mask(*head, within(block * width + query, rows), key), "float32")
+
+    return kit.compute([*leading, ceil_div(queries, width), keys, width], element, "mask")
+
+
+@dataclass(frozen=True)
+class _Task:
+    site: Site
+    loops: Loops
+    scoring: Tiling  # Keys by queries.
+    head: Expr
+    block: Expr
+
+    def _load(self, operand: Buffer, position: Expr, element: Expr) -> Expr:
+        return operand[head_index(self.head, kit.shape_of(operand)[2], position, element)]
+
+    def _filled(self, length: int, value: float) -> Buffer:
+        buffer = self.loops.buffer([length], "float32")
+        with self.loops.vector(length) as lane:
+            self.loops.store(buffer, [lane], arith.number(value, "float32"))
+        return buffer
+
+    def _transposed(self, query: Buffer) -> Buffer:
+        """The block's queries, scaled, as `[element, query]`."""
+        loops, width = self.loops, self.scoring.width
+        _, length, _, size = kit.shape_of(query)
+        result = aligned(loops, [size, width], "float32", "queries")
+        whole = kit.same(length, self.site.out.shape[1]) and kit.same(length % width, 0)
+        with loops.serial(size) as k, loops.vector(width) as j:
+            row = self.block * width + j
+            element = self._load(query, row if whole else within(row, length), k)
+            loops.store(result, [k, j], arith.multiply(element, self.site.attrs["scale"]))
+        return result
+
+    def _mask_entry(self, mask: Tensor, buffer: Buffer, key: Expr, j: Expr) -> Expr:
+        *leading, _, keys = kit.shape_of(mask)
+        at = mask_index(self.head, self.site.attrs["batch"], leading)
+        key = key if kit.same(keys, self.scoring.rows) else within(key, keys)
+        if _is_shared(mask):
+            return buffer[*at, index(0), key]
+        return arith.cast(buffer[*at, self.block, key, j], str(mask.dtype))
+
+    def score(self, scores: Buffer, query: Buffer, key: Buffer, masks: Sequence[Buffer]) -> Buffer:
+        """Fill `scores`, and return each query's greatest."""
+        loops, tiling = self.loops, self.scoring
+        queries, peaks = self._transposed(query), self._filled(tiling.width, -math.inf)
+
+        def store(row: Expr, j: Expr, product: Expr) -> None:
+            entries = [self._mask_entry(*pair, row, j) for pair in zip(self.site.inputs[3], masks)]
+            loops.store(scores, [row, j], masked(product, entries, self.site.attrs["fills"]))
+            loops.store(peaks, [j], larger(scores[row, j], peaks[j]))
+
+        with loops.serial(tiling.strips) as strip:
+            tiling.multiply(
+                loops,
+                strip,
+                index(0),
+                kit.shape_of(query)[-1:],
+                left=lambda row: lambda k: self._load(key, row, k),
+                right=lambda k, j: queries[k, j],
+                finish=store,
+            )
+        return peaks
+
+    def exponentiate(self, scores: Buffer, peaks: Buffer) -> Buffer:
+        """Turn `scores` into weights, and return what each query's are to be scaled by."""
+        loops, keys, width = self.loops, self.scoring.rows, self.scoring.width
+        together = max(CHAINS // self.scoring.vectors, 1)  # Keys.
+        repeated, totals = self._filled(together * width, 0), self._filled(together * width, 0)
+        for i in range(together):
+            with loops.vector(width) as j:
+                loops.store(repeated, [j + i * width], peaks[j])
+                loops.store(scores, [keys + i, j], arith.number(-math.inf, "float32"))
+
+        def weigh(flat: Expr, slot: Expr) -> None:
+            at = (index(0), flat)
+            loops.store(scores, at, maths.exp_nonpositive(scores[at] - repeated[slot]))
+            loops.store(totals, [slot], totals[slot] + scores[at])
+
+        runs(loops, 0, ceil_div(keys, together), together * width, weigh)
+        shares = loops.buffer([width], "float32", "shares")
+        with loops.vector(width) as j:
+            total = sum((totals[j + i * width] for i in range(1, together)), totals[j])
+            # The greatest weight is 1, so the bound matters only where there are no keys.
+            loops.store(shares, [j], arith.divide(1.0, arith.maximum(total, 1.0)))
+        return shares
+
+    def mix(
+        self, tiling: Tiling, weights: Buffer, shares: Buffer, value: Buffer, finish: Finish
+    ) -> None:
+        loops, (_, queries, heads, size) = self.loops, self.site.out.shape
+        first = loops.let(self.block * self.scoring.width)
+
+        def store(row: Expr, k: Expr, total: Expr) -> None:
+            # A lane past the end has worked on the last query once more.
+            at = head_index(self.head, heads, within(first + row, queries), k)
+            finish(at, arith.multiply(total, shares[row]))
+
+        with (
+            loops.grid([tiling.panels, tiling.strips]) as (panel, strip),
+            loops.when(first + tiling.first_row(strip) < queries),
+        ):
+            start = loops.let(tiling.first_column(panel))
+            tiling.multiply(
+                loops,
+                strip,
+                panel,
+                [self.scoring.rows],
+                left=lambda row: lambda key: weights[key, row],
+                right=lambda key, j: self._load(
+                    value, key, start + j if tiling.width <= size else within(j, size)
+                ),
+                finish=store,
+            )

@@ -1,0 +1,83 @@
+"""Vector loops along one contiguous run of elements, of any length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tvm import tirx
+
+from relay2py.ops import arith, kit
+from relay2py.ops.kit import Expr, Extent, index
+from relay2py.ops.loops import Buffer, Loops, declare
+
+# Vectors that are worked on together. One alone would leave the core waiting on each step of a
+# sum or a polynomial, and more than this would not fit in 16 registers.
+CHAINS = 4
+
+
+def sweep(loops: Loops, length: Extent, lanes: int, write: Callable[[Expr, Expr], None]) -> None:
+    """`write(j, slot)` for each `j` below `length`. A slot is a lane among `CHAINS` vectors."""
+    wide = CHAINS * lanes
+    rest = length % wide
+    runs(loops, 0, length // wide, wide, write)
+    if isinstance(rest, int):
+        runs(loops, length - rest, 1, rest, write)
+    else:
+        runs(loops, length - rest, rest // lanes, lanes, write)
+        runs(loops, length - rest % lanes, rest % lanes, 1, write)
+
+
+def runs(
+    loops: Loops, start: Extent, count: Extent, size: int, write: Callable[[Expr, Expr], None]
+) -> None:
+    """`count` runs of `size` elements from `start` on, each as vector instructions."""
+    if size == 0 or (isinstance(count, int) and count == 0):
+        return
+    with loops.serial(count) as run:
+        first = loops.let(run * size + start)
+        if size == 1:
+            write(first, index(0))
+        else:
+            with loops.vector(size) as lane:
+                write(first + lane, lane)
+
+
+def reduce_run(
+    loops: Loops,
+    length: Extent,
+    lanes: int,
+    combine: Callable[[Expr, Expr], Expr],
+    start: float,
+    element: Callable[[Expr], Expr],
+) -> Expr:
+    """`combine` over the float32 `element(j)`, in a partial result for each slot."""
+    slots = CHAINS * lanes
+    if isinstance(length, int):
+        slots = min(slots, 1 << (length - 1).bit_length())
+    partial = loops.buffer([slots], "float32", "partial")
+
+    def fold(slot: Expr, value: Expr) -> None:
+        loops.store(partial, [slot], combine(value, partial[slot]))
+
+    runs(loops, 0, 1, slots, lambda _, i: loops.store(partial, [i], arith.number(start, "float32")))
+    sweep(loops, length, lanes, lambda j, slot: fold(slot, element(j)))
+    while slots := slots // 2:
+        runs(loops, slots, 1, slots, lambda upper, slot: fold(slot, partial[slot + slots]))
+    return loops.let(partial[index(0)])
+
+
+def larger(value: Expr, best: Expr) -> Expr:
+    """One instruction, which skips a NaN `value`. In a softmax, `exp` passes that NaN on."""
+    return arith.let_both(value, best, lambda x, y: arith.select(arith.greater(x, y), x, y))
+
+
+def pinned(loops: Loops, value: Extent) -> Extent:
+    """As `loops.let`, but TVM cannot see through it. Proving bounds of nested quotients is slow."""
+    return value if isinstance(value, int) else loops.let(loops.cell(value).value)
+
+
+def aligned(loops: Loops, shape: Sequence[Extent], dtype: str, name: str) -> Buffer:
+    """Scratch that starts on a cache line. On the stack, TVM aligns to 16 bytes at most."""
+    buffer = declare([kit.maximum(extent, 1) for extent in shape], dtype, name)
+    loops.add(tirx.AllocBuffer(buffer))
+    return buffer
