@@ -14,7 +14,8 @@ from relay2py.ops.attributes import DType, Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import Layout, parse_layout, spatial_letters
 from relay2py.ops.nn import sums
-from relay2py.ops.nn.window import Slide, inside, make_slides, padded, per_axis, require_fit
+from relay2py.ops.nn.window import Slide, make_slides, padded, per_axis, require_fit
+from relay2py.ops.positions import all_inside, split_index
 from relay2py.ops.table import Fusion, Rule, define_op, require
 
 
@@ -56,13 +57,13 @@ class Conv:
     def in_channel(self, out_channel: Expr, within_group: Expr) -> Expr:
         if self.groups == 1:
             return within_group
-        return out_channel // self.out_per_group * self.in_per_group + within_group
+        return split_index(out_channel, self.out_per_group)[0] * self.in_per_group + within_group
 
     def weight_index(self, out_channel: Expr, within_group: Expr, *taps: Expr) -> tuple[Expr, ...]:
         """The stored index of a weight, whichever of Relay's shapes the tensor has."""
         head: tuple[Expr, ...] = (out_channel, within_group)
         if self.by_multiplier or "G" in self.kernel_layout.order:
-            head = (out_channel // self.out_per_group, out_channel % self.out_per_group)
+            head = split_index(out_channel, self.out_per_group)
             head += () if self.by_multiplier else (within_group,)
         return self.kernel_layout.stored_index((*head, *taps))
 
@@ -102,25 +103,25 @@ def require_channels(found: Extent, channels: int | None, arg: int = 1) -> None:
 
 
 def conv_geometry(
-    rank: int, data: Sequence[Extent], weight: Sequence[Extent], **attrs: Any
+    rank: int, data: Sequence[Extent], weight: Sequence[Extent], weight_arg: int = 1, **attrs: Any
 ) -> Conv:
     """Check the shapes of the data and the weight against all of a convolution's attributes."""
     data_layout, kernel_layout, out_layout = conv_layouts(rank, attrs)
     batch, in_channels, *sizes = data_layout.logical_shape(data)
-    out_channels, per_group, *taps = weight_extents(weight, kernel_layout, attrs)
+    out_channels, per_group, *taps = weight_extents(weight, kernel_layout, attrs, weight_arg)
     groups, channels = attrs["groups"], attrs["channels"]
     by_multiplier = groups > 1 and channels not in (None, groups) and kit.same(out_channels, groups)
     if by_multiplier:
         out_channels, per_group = out_channels * per_group, 1
-    require_channels(out_channels, channels)
+    require_channels(out_channels, channels, weight_arg)
     require(
         kit.equal(in_channels, per_group * groups),
         f"the data has {in_channels} channels in layout {data_layout.text}, but the weight takes"
         f" {per_group}" + (f" in each of {groups} groups" if groups > 1 else ""),
-        arg=1,
+        arg=weight_arg,
     )
     message = f"{out_channels} output channels do not divide into {groups} groups"
-    require(kit.equal(out_channels % groups, 0), message, arg=1)
+    require(kit.equal(out_channels % groups, 0), message, arg=weight_arg)
     slides = make_slides(sizes, taps, attrs["strides"], attrs["padding"], attrs["dilation"])
     require_fit(slides)
     layouts = data_layout, kernel_layout, out_layout
@@ -135,7 +136,7 @@ def padded_reader(data: Tensor, layout: Layout, slides: Sequence[Slide]) -> Call
 
     def read(n: Expr, channel: Expr, *offsets: Expr) -> Expr:
         at = [offset - slide.before for offset, slide in zip(offsets, slides)]
-        within = inside(at, [slide.size for slide in slides])
+        within = all_inside(at, [slide.size for slide in slides])
         return tirx.if_then_else(within, layout.reader(data)(n, channel, *at), zero)
 
     return read
@@ -157,14 +158,14 @@ def convolve(conv: Conv, data: Tensor, weight: Callable[..., Expr], dtype: str) 
 
 
 def conv_type_rule(rank: int) -> Rule:
-    space = spatial_letters(rank)
+    space, unpadded = spatial_letters(rank), (0,) * max(rank, 2)
 
     def conv_type(
         data: TensorType,
         weight: TensorType,
         *,
         strides: Ints = (1,) * rank,
-        padding: Ints = (0,) * max(rank, 2),
+        padding: Ints = unpadded,
         dilation: Ints = (1,) * rank,
         groups: int = 1,
         channels: int | None = None,

@@ -14,6 +14,7 @@ from relay2py.ops import kit
 from relay2py.ops.attributes import Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import replaced
+from relay2py.ops.positions import all_inside
 from relay2py.ops.table import require
 
 
@@ -99,11 +100,6 @@ def require_fit(slides: Sequence[Slide]) -> None:
         require(slide.out >= 0, message, arg=0)
 
 
-def inside(at: Sequence[Expr], sizes: Sequence[Extent]) -> Expr:
-    """The condition that an index is within bounds."""
-    return tirx.all(*[tirx.all(i >= 0, i < size) for i, size in zip(at, sizes, strict=True)])
-
-
 def padded(data: Tensor, axes: Sequence[int], slides: Sequence[Slide], fill: Expr) -> Tensor:
     """`data` with all that the windows reach, so that `Slide.offset` indexes it."""
     if not any(slide.before or slide.overhang for slide in slides):
@@ -111,7 +107,7 @@ def padded(data: Tensor, axes: Sequence[int], slides: Sequence[Slide], fill: Exp
 
     def element(*at: Expr) -> Expr:
         source = [at[axis] - slide.before for axis, slide in zip(axes, slides)]
-        within = inside(source, [slide.size for slide in slides])
+        within = all_inside(source, [slide.size for slide in slides])
         return tirx.if_then_else(within, data(*replaced(at, axes, source)), fill)
 
     lengths = [kit.maximum(slide.before + slide.size + slide.overhang, 0) for slide in slides]
