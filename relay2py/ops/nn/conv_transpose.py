@@ -44,7 +44,8 @@ class Transposed:
 
     def phase_weight(self, weight: Tensor, channel: Expr, within: Expr, *steps: Expr) -> Expr:
         """An element of the (O, I, *spatial) weight of `phases`."""
-        taps, real, phase = [], [], channel % self.count
+        taps: list[Expr] = []
+        real, phase = [], channel % self.count
         for slide, own, step in reversed(list(zip(self.slides, self.phases.slides, steps))):
             reach = phase % slide.stride + (own.taps - 1 - step) * slide.stride
             real += [reach < slide.span, kit.equal(reach % slide.dilation, 0)]
