@@ -258,6 +258,11 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return b if isinstance(a, Sym) else a
     if covers(a, b) or covers(b, a):
         return a if covers(a, b) else b
+    for whole, cut in ((a, b), (b, a)):
+        # `min(n, 512)` is 1 only where `n` is, so it never decides.
+        args = cut.factor.args if cut.factor and cut.factor.kind == "min" else ()
+        if args and isinstance(args[1], int) and args[1] >= 1 and covers(whole, args[0]):
+            return whole
     return _apply("broadcast", _ordered(a, b), (0, math.inf))
 
 

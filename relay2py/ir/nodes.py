@@ -197,10 +197,11 @@ class RefWrite:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class ReadDims:
-    """Defines `symbols` as the elements of a small integer tensor."""
+    """Defines `symbols` as the elements of a small integer tensor, or as its shape."""
 
     tensor: Atom
-    symbols: tuple[Sym, ...]
+    symbols: tuple[Dim, ...]  # Integers stand for the extents that are static.
+    of_shape: bool = False
 
 
 @dataclass(frozen=True, eq=False, slots=True)

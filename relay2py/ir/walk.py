@@ -170,3 +170,9 @@ def map_atom(atom: n.Atom, change: Callable[[n.Atom], n.Atom]) -> n.Atom:
     if isinstance(atom, n.Tuple):
         return n.Tuple(tuple([map_atom(field, change) for field in atom.fields]))
     return change(atom)
+
+
+def map_pattern(pattern: n.Pattern, change: Callable[[n.Var], n.Var]) -> n.Pattern:
+    if isinstance(pattern, n.TuplePattern | n.ConstructorPattern):
+        return replace(pattern, fields=tuple([map_pattern(f, change) for f in pattern.fields]))
+    return change(pattern) if isinstance(pattern, n.Var) else pattern

@@ -10,7 +10,8 @@ import tvm
 import tvm_ffi
 import tvm_ffi_orcjit
 
-KERNEL_PREFIX = "_lowered_op_"
+from relay2py.kernels.spec import KERNEL_PREFIX
+
 FAULT_PREFIX = "relay2py-fault:"  # Then the position of the call in its kernel, and the message.
 
 

@@ -1,0 +1,3 @@
+from relay2py.cli import main
+
+main()

@@ -1,0 +1,305 @@
+"""Relay's own typing: every variable gets a type, in which an unknown extent is `?`.
+
+Operators are typed forward. One whose inputs are not known yet, as in a closure with no
+annotations, waits until its callers have said what they are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from relay2py import ir
+from relay2py.check.annotate import annotate
+from relay2py.check.builder import Builder
+from relay2py.check.calls import blaming, require_count
+from relay2py.check.link import require_known_operators, with_prelude
+from relay2py.check.unify import (
+    Hole,
+    Mismatch,
+    head,
+    instantiate,
+    is_known,
+    replace_params,
+    resolved,
+    unify,
+    with_holes,
+)
+from relay2py.ir.depth import deep_recursion
+from relay2py.ir.types import map_dims, parts
+from relay2py.ops import OPS
+from relay2py.ops.table import deferring, run_rule
+
+BOOL = ir.TensorType((), "bool")
+
+
+def check(module: ir.Module) -> ir.Module:
+    """The module with the prelude linked, attributes normalised and a type on every atom."""
+    with deep_recursion():
+        require_known_operators(module)
+        module = with_prelude(module)
+        inference = _Inference(module)
+        inference.run()
+        return annotate(module, inference.types)
+
+
+class _Inference:
+    def __init__(self, module: ir.Module) -> None:
+        self.module = module
+        self.types: dict[Any, Any] = {}  # Of vars, operator references and global functions.
+        # Steps that need more to be known. Each returns whether it is done.
+        self.waiting: list[tuple[Callable[[], bool], ir.Origin]] = []
+
+    def run(self) -> None:
+        for definition in self.module.types.values():
+            for constructor in definition.constructors:
+                self.declared(ir.TupleType(constructor.fields), definition.origin)
+        for name in self.module.functions:
+            self.global_type(name)
+            self.retry()
+        for _, origin in self.waiting:
+            untyped = [v for v in self.types if isinstance(v, ir.Var) and v.name[:1].isalpha()]
+            names = [f"%{var.name}" for var in untyped if not is_known(self.types[var])]
+            raise ir.RelayError(
+                f"cannot infer the type of what {origin.op or 'this'} is applied to",
+                origin,
+                code="type",
+                hint=f"annotate {', '.join(names[:3]) or 'the parameters'}",
+            )
+
+    def retry(self) -> None:
+        while True:
+            before, self.waiting = self.waiting, []
+            self.waiting += [(step, origin) for step, origin in before if not step()]
+            if len(self.waiting) == len(before):
+                return
+
+    def eventually(self, step: Callable[[], bool], origin: ir.Origin) -> None:
+        if not step():
+            self.waiting.append((step, origin))
+
+    def expect(self, found: Any, wanted: Any, what: str, origin: ir.Origin) -> Any:
+        try:
+            return unify(found, wanted)
+        except Mismatch:
+            message = f"{what} must be {resolved(wanted)}, but it is {resolved(found)}"
+            raise ir.RelayError(message, origin, code="type") from None
+
+    def declared(self, type_: ir.Type, origin: ir.Origin) -> Any:
+        pending = [type_]
+        while pending:
+            inner = pending.pop()
+            pending += parts(inner)
+            if isinstance(inner, ir.DataType):
+                if inner.name not in self.module.types:
+                    hint = ir.nearest(inner.name, [*self.module.types, *ir.DTYPES])
+                    message = f"unknown type {inner.name}"
+                    raise ir.RelayError(message, origin, code="unknown-name", hint=hint)
+                if len(inner.args) != (count := len(self.module.types[inner.name].params)):
+                    message = f"{inner.name} takes {count} type arguments, not {len(inner.args)}"
+                    raise ir.RelayError(message, origin, code="type")
+        return with_holes(type_)
+
+    def global_type(self, name: str) -> Any:
+        function = self.module.functions[name]
+        if function not in self.types:
+            self.body(function, self.signature(function))
+        return self.types[function]
+
+    def signature(self, function: ir.Function) -> ir.FuncType:
+        self.types[function] = type_ = self.declared(function.type, function.origin)
+        self.types.update(zip(function.params, type_.params))
+        return type_
+
+    def body(self, function: ir.Function, type_: ir.FuncType) -> None:
+        found, body = self.block(function.body), function.body
+        last = body.bindings[-1] if body.bindings else None
+        origin = last.origin if last and last.var is body.result else function.origin
+        self.expect(found, type_.result, "the function's result", origin)
+
+    def block(self, block: ir.Block) -> Any:
+        for binding in block.bindings:
+            var, value, origin = binding.var, binding.value, binding.origin
+            if isinstance(value, ir.Function):
+                found = self.types[var] = self.signature(value)
+                self.body(value, found)
+            else:
+                found = self.types[var] = self.value(value, origin)
+            if var.type is not ir.UNKNOWN:
+                wanted = self.declared(var.type, origin)
+                self.expect(
+                    found, wanted, f"%{var.name}", var.origin if var.origin.line else origin
+                )
+                if not isinstance(value, ir.Function):
+                    self.types[var] = wanted
+        return self.atom(block.result)
+
+    def atom(self, atom: Any) -> Any:
+        match atom:
+            case ir.Var():
+                return instantiate(self.types[atom])
+            case ir.Tuple(fields):
+                return ir.TupleType(tuple([self.atom(field) for field in fields]))
+            case ir.Global(name):
+                if name not in self.module.functions:
+                    hint = ir.nearest(f"@{name}", [f"@{known}" for known in self.module.functions])
+                    message = f"unknown function @{name}"
+                    raise ir.RelayError(message, atom.origin, code="unknown-name", hint=hint)
+                return instantiate(self.global_type(name))
+            case ir.ConstructorRef(name):
+                type_ = self.constructor(name, atom.origin)
+                return type_ if type_.params else type_.result
+            case ir.OpRef():
+                return self.operator_value(atom)
+        return with_holes(atom.type)
+
+    def constructor(self, name: str, origin: ir.Origin) -> ir.FuncType:
+        if name not in self.module.constructors:
+            hint = ir.nearest(name, self.module.constructors)
+            raise ir.RelayError(
+                f"unknown constructor {name}", origin, code="unknown-name", hint=hint
+            )
+        definition, constructor = self.module.constructors[name]
+        holes: dict[str, Any] = {param: Hole() for param in definition.params}
+        fields = tuple(replace_params(field, holes) for field in constructor.fields)
+        return ir.FuncType(fields, ir.DataType(definition.name, tuple(holes.values())))
+
+    def operator_value(self, atom: ir.OpRef) -> Any:
+        if atom not in self.types:
+            params: Any = tuple(Hole() for _ in OPS[atom.name].inputs)
+            call = ir.Call(atom.name, tuple(ir.Var("") for _ in params))
+            self.types.update(zip(call.args, params))
+            self.types[atom] = ir.FuncType(params, self.call(call, atom.origin))
+        return self.types[atom]
+
+    def value(self, value: ir.Value, origin: ir.Origin) -> Any:
+        match value:
+            case ir.Call():
+                return self.call(value, origin)
+            case ir.Apply():
+                return self.apply(value, origin)
+            case ir.Field():
+                return self.field(value, origin)
+            case ir.If(condition, then, otherwise):
+                self.expect(self.atom(condition), BOOL, "the condition", origin)
+                first = self.block(then)
+                return self.expect(self.block(otherwise), first, "the else branch", origin)
+            case ir.Match(subject, clauses):
+                result, type_ = Hole(), self.atom(subject)
+                for clause in clauses:
+                    self.pattern(clause.pattern, type_, origin)
+                    self.expect(self.block(clause.body), result, "each clause", origin)
+                return result
+            case ir.RefNew(content):
+                return ir.RefType(self.expect(self.atom(content), Hole(), "the value", origin))
+            case ir.RefRead(ref):
+                return self.content(ref, origin)
+            case ir.RefWrite(ref, content):
+                self.expect(self.atom(content), self.content(ref, origin), "the value", origin)
+                return ir.UNIT
+            case ir.Keep():
+                return ir.UNIT
+        return self.atom(value)
+
+    def content(self, ref: ir.Atom, origin: ir.Origin) -> Any:
+        content: Any = Hole()
+        self.expect(self.atom(ref), ir.RefType(content), "the reference", origin)
+        return content
+
+    def apply(self, apply: ir.Apply, origin: ir.Origin) -> Any:
+        callee, args = apply.callee, [self.atom(arg) for arg in apply.args]
+        sigil = {ir.Var: "%", ir.Global: "@"}.get(type(callee), "")
+        name = sigil + callee.name if getattr(callee, "name", "") else "the callee"  # type: ignore[union-attr]
+        if isinstance(callee, ir.ConstructorRef):
+            type_ = self.constructor(callee.name, origin)
+        else:
+            type_ = head(self.atom(callee))
+        if isinstance(type_, Hole):
+            type_ = head(unify(type_, ir.FuncType(tuple(Hole() for _ in args), Hole())))  # type: ignore[arg-type,misc]
+        if not isinstance(type_, ir.FuncType):
+            raise ir.RelayError(f"{name} is {resolved(type_)}, not a function", origin, code="type")
+        if len(args) != len(type_.params):
+            message = f"{name} takes {len(type_.params)} arguments, but got {len(args)}"
+            raise ir.RelayError(message, origin, code="type")
+        for position, (arg, param) in enumerate(zip(args, type_.params)):
+            place = origin.args[position] if position < len(origin.args) else origin
+            what = f"argument {position + 1} of {name}"
+            self.expect(arg, param, what, place if place.line == origin.line else origin)
+        return type_.result
+
+    def field(self, field: ir.Field, origin: ir.Origin) -> Any:
+        whole, result = self.atom(field.value), Hole()
+
+        def step() -> bool:
+            type_ = head(whole)
+            if isinstance(type_, Hole):
+                return False
+            if not (isinstance(type_, ir.TupleType) and 0 <= field.index < len(type_.fields)):
+                message = f"{resolved(type_)} has no field {field.index}"
+                raise ir.RelayError(message, origin, code="type")
+            self.expect(type_.fields[field.index], result, "the field", origin)
+            return True
+
+        self.eventually(step, origin)
+        return result
+
+    def pattern(self, pattern: ir.Pattern, type_: Any, origin: ir.Origin) -> None:
+        if isinstance(pattern, ir.Var):
+            self.types[pattern] = type_
+            self.expect(type_, self.declared(pattern.type, origin), f"%{pattern.name}", origin)
+        if isinstance(pattern, ir.Var | ir.Wildcard):
+            return
+        origin = pattern.origin if pattern.origin.line else origin
+        fields: Any = tuple(Hole() for _ in pattern.fields)
+        whole: ir.Type = ir.TupleType(fields)
+        if isinstance(pattern, ir.ConstructorPattern):
+            constructor = self.constructor(pattern.name, origin)
+            fields, whole = constructor.params, constructor.result
+            if len(fields) != len(pattern.fields):
+                message = f"{pattern.name} has {len(fields)} fields, not {len(pattern.fields)}"
+                raise ir.RelayError(message, origin, code="type")
+        self.expect(type_, whole, "what this pattern matches", origin)
+        for inner, field in zip(pattern.fields, fields):
+            self.pattern(inner, field, origin)
+
+    def call(self, call: ir.Call, origin: ir.Origin) -> Any:
+        op, args, result = OPS[call.op], [self.atom(arg) for arg in call.args], Hole()
+        with blaming(call.op, (), origin):
+            require_count(op, len(args))
+            attrs = op.with_defaults(op.normalise(call.attrs))
+
+        def step() -> bool:
+            if op.infer_args and any(map(is_known, args)) and not all(map(is_known, args)):
+                self.infer_args(call, args, attrs, origin)
+            if not all(map(is_known, args)):
+                return False
+            found = _call_type(call, [resolved(arg) for arg in args], origin)
+            self.expect(found, result, f"the result of {call.op}", origin)
+            return True
+
+        self.eventually(step, origin)
+        return result
+
+    def infer_args(
+        self, call: ir.Call, args: list[Any], attrs: ir.Attrs, origin: ir.Origin
+    ) -> None:
+        builder, rule = Builder(follow=False), OPS[call.op].infer_args
+        known = [builder.named(resolved(arg)) if is_known(arg) else None for arg in args]
+        if rule is None or not all(isinstance(t, ir.TensorType | None) for t in known):
+            return
+        with blaming(call.op, (), origin), deferring(None):
+            guesses = run_rule(rule, known, attrs) or ()
+        for arg, guess in zip(args, guesses):
+            if guess is not None and not is_known(arg):
+                self.expect(arg, map_dims(guess, lambda _: ir.ANY), "an input", origin)
+
+
+def _call_type(call: ir.Call, types: list[ir.Type], origin: ir.Origin) -> ir.Type:
+    builder = Builder(follow=False)
+    args = [
+        arg if isinstance(arg, ir.Constant) else ir.Var("", builder.named(type_))
+        for arg, type_ in zip(call.args, types)
+    ]
+    with blaming(call.op, types, origin):
+        result = builder.call(call.op, *args, **call.attrs)
+    return map_dims(result.type, lambda _: ir.ANY)

@@ -1,0 +1,181 @@
+"""Shape inference: each `?` becomes a symbol, and each operator one that has a compute.
+
+    def @f(%x: Tensor[(?, 6), float32]) { dyn.reshape(%x, concatenate((shape_of(%x)[:1], [2, 3]))) }
+
+becomes `reshape(%x, newshape=[n, 2, 3])`, after a binding that reads `n` from `%x`. Whatever a
+type rule requires of symbols becomes a `Check`. Aliases and tuples stop being bindings, and
+the body of a plain `Primitive` function takes the place of each call of it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from relay2py import ir
+from relay2py.check.builder import Builder
+from relay2py.check.calls import blaming, result_type
+from relay2py.ir import dims, walk
+from relay2py.ir.types import map_dims, tensors
+from relay2py.ops import OPS
+
+
+def refine_shapes(module: ir.Module) -> ir.Module:
+    functions = {name: _Refiner(module).function(f) for name, f in module.functions.items()}
+    return replace(module, functions=functions)
+
+
+def type_kernel(kernel: ir.Function) -> ir.Function:
+    """Type the bindings of a kernel that was read from text. Its callers have done the checks."""
+    typed: dict[Any, ir.Atom] = {}
+    bindings = []
+    for binding in kernel.body.bindings:
+        value: Any = walk.map_operands(binding.value, lambda atom: typed.get(atom, atom))
+        if isinstance(value, ir.Call):
+            types = tuple(arg.type for arg in value.args)
+            with blaming(value.op, types, binding.origin):
+                value = replace(value, attrs=OPS[value.op].normalise(value.attrs))
+                type_ = result_type(OPS[value.op], types, value.attrs)
+        elif isinstance(value, ir.Field):
+            type_ = value.value.type.fields[value.index]  # type: ignore[union-attr]
+        else:
+            typed[binding.var] = value
+            continue
+        typed[binding.var] = var = ir.Var(binding.var.name, type_)
+        bindings.append(ir.Binding(var, value, binding.origin))
+    result = walk.map_atom(kernel.body.result, lambda atom: typed.get(atom, atom))
+    return replace(kernel, body=ir.Block(tuple(bindings), result))
+
+
+def _is_plain_primitive(function: ir.Function) -> bool:
+    marks = function.attrs
+    if not marks.get("Primitive") or marks.get("Compiler") or marks.get("Composite"):
+        return False
+    steps = [binding.value for binding in function.body.bindings]
+    return not any(isinstance(step, ir.Apply) or walk.blocks(step) for step in steps)
+
+
+class _Refiner:
+    def __init__(self, module: ir.Module) -> None:
+        self.module = module
+        self.builder = Builder()
+        self.atoms: dict[ir.Atom, ir.Atom] = {}
+        self.closures: dict[ir.Atom, ir.Function] = {}
+        self.group = self.groups = 0
+
+    def atom(self, atom: ir.Atom) -> ir.Atom:
+        return self.atoms.get(atom, atom)
+
+    def fresh(self, var: ir.Var) -> ir.Var:
+        self.atoms[var] = new = replace(var, type=self.builder.named(var.type))
+        return new
+
+    def read_shapes(self, atom: ir.Atom) -> None:
+        """Define the symbols in the type of a value that no operator made."""
+        type_ = atom.type
+        if all(tensor.is_static for tensor in tensors(type_)):
+            return
+        if isinstance(type_, ir.TensorType):
+            self.builder.add(ir.ReadDims(atom, type_.shape, of_shape=True))
+        elif isinstance(type_, ir.TupleType):
+            for index in range(len(type_.fields)):
+                self.read_shapes(self.builder.field(atom, index))
+
+    def coerce(self, atom: ir.Atom, wanted: ir.Type) -> ir.Atom:
+        """Relay lets a `?` stand where an extent is declared. That is checked at run time."""
+        found = atom.type
+        if all(tensor.is_static for tensor in tensors(found)):
+            return atom
+        if isinstance(found, ir.TupleType) and isinstance(wanted, ir.TupleType):
+            if map_dims(found, lambda _: ir.ANY) == wanted:
+                return atom
+            fields = [self.builder.field(atom, index) for index in range(len(found.fields))]
+            return ir.Tuple(tuple([self.coerce(f, w) for f, w in zip(fields, wanted.fields)]))
+        if not (isinstance(found, ir.TensorType) and isinstance(wanted, ir.TensorType)):
+            return atom
+        shape = tuple(a if isinstance(b, ir.Sym) else b for a, b in zip(found.shape, wanted.shape))
+        if shape == found.shape:
+            return atom
+        fits = dims.all_of(*map(dims.equal, found.shape, shape))
+        self.builder.check(fits, f"{found} is used as {wanted}")  # type: ignore[arg-type]
+        return self.builder.add(ir.View(atom), ir.TensorType(shape, found.dtype))
+
+    def function(self, function: ir.Function) -> ir.Function:
+        params = tuple([self.fresh(param) for param in function.params])
+        self.builder.origin = function.origin
+        body = self.block(function.body, params, function.result)
+        return replace(function, params=params, body=body)
+
+    def block(self, block: ir.Block, entering: Any, wanted: ir.Type) -> ir.Block:
+        origin = self.builder.origin
+        self.builder.open()
+        self.builder.origin = origin.step()
+        for var in entering:
+            self.read_shapes(var)
+        result = self.inline(block)
+        self.builder.origin = origin.step()
+        block = self.builder.close(self.coerce(result, wanted))
+        self.builder.origin = origin
+        return block
+
+    def inline(self, block: ir.Block) -> ir.Atom:
+        builder = self.builder
+        for binding in block.bindings:
+            origin = replace(binding.origin, group=self.group) if self.group else binding.origin
+            builder.origin, start = origin, len(builder.bindings)
+            value = walk.map_operands(binding.value, self.atom)
+            if isinstance(value, ir.Apply) and (primitive := self.primitive(value.callee)):
+                result = self.inline_primitive(primitive, value.args)
+                builder.origin, start = origin, len(builder.bindings)
+                if (last := builder.binding_of(result)) and last.origin.group == self.groups:
+                    merged = replace(origin, group=self.groups).absorbing(last.origin)
+                    builder.set_origin(last.var, merged)
+            else:
+                result = self.value(value, binding.var)
+            self.atoms[binding.var] = result = self.coerce(result, binding.var.type)
+            builder.claim(result, start)
+        return walk.map_atom(block.result, self.atom)
+
+    def primitive(self, callee: ir.Atom) -> ir.Function | None:
+        is_global = isinstance(callee, ir.Global)
+        found = self.module.functions[callee.name] if is_global else self.closures.get(callee)  # type: ignore[union-attr]
+        return found if found and _is_plain_primitive(found) else None
+
+    def inline_primitive(self, function: ir.Function, args: tuple[ir.Atom, ...]) -> ir.Atom:
+        self.atoms.update((p, self.coerce(a, p.type)) for p, a in zip(function.params, args))
+        self.group = self.groups = self.groups + 1
+        result = self.inline(function.body)
+        self.group = 0
+        return result
+
+    def value(self, value: ir.Value, var: ir.Var) -> ir.Atom:
+        builder = self.builder
+        match value:
+            case ir.Call(op, args, attrs):
+                with blaming(op, [arg.type for arg in args], builder.origin):
+                    return builder.call(op, *args, **attrs)
+            case ir.Field(whole, index) if isinstance(whole.type, ir.TupleType):
+                return builder.field(whole, index)
+            case ir.Function():
+                self.closures[var] = value
+                origin = builder.origin
+                value, builder.origin = self.function(value), origin
+                return builder.append(ir.Binding(var, value, origin))
+            case ir.If(condition, then, otherwise):
+                then = self.block(then, (), var.type)
+                value = ir.If(condition, then, self.block(otherwise, (), var.type))
+            case ir.Match(_, clauses):
+                value = replace(value, clauses=tuple([self.clause(c, var.type) for c in clauses]))
+            case ir.Apply(callee, args) if isinstance(callee.type, ir.FuncType):
+                value = ir.Apply(callee, tuple(map(self.coerce, args, callee.type.params)))
+            case ir.RefWrite(ref, content) if isinstance(ref.type, ir.RefType):
+                value = ir.RefWrite(ref, self.coerce(content, ref.type.value))
+            case ir.Var() | ir.Constant() | ir.Global() | ir.ConstructorRef() | ir.Tuple():
+                return value
+        result = builder.append(ir.Binding(self.fresh(var), value, builder.origin))
+        self.read_shapes(result)
+        return result
+
+    def clause(self, clause: ir.Clause, wanted: ir.Type) -> ir.Clause:
+        pattern = walk.map_pattern(clause.pattern, self.fresh)
+        return ir.Clause(pattern, self.block(clause.body, walk.pattern_vars(pattern), wanted))

@@ -1,0 +1,110 @@
+"""Unification of Relay's types. A `?` fits any extent, and wins where the two meet."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from relay2py import ir
+from relay2py.ir.types import map_parts, parts
+
+
+class Mismatch(Exception):
+    pass
+
+
+class Hole:
+    """A type that is still to be found."""
+
+    __slots__ = ("type",)
+
+    def __init__(self) -> None:
+        self.type: Any = None
+
+
+def _root(type_: Any) -> Any:
+    """The last hole of a chain, or `type_` if it is none."""
+    root = type_
+    while isinstance(root, Hole) and isinstance(root.type, Hole):
+        root = root.type
+    while type_ is not root:
+        type_.type, type_ = root, type_.type
+    return root
+
+
+def head(type_: Any) -> Any:
+    """What is known of the outermost layer of `type_`: a type, or an empty hole."""
+    root = _root(type_)
+    return root.type if isinstance(root, Hole) and root.type is not None else root
+
+
+def resolved(type_: Any) -> Any:
+    """`type_` with UNKNOWN for each empty hole, and no other holes."""
+    type_ = head(type_)
+    return ir.UNKNOWN if isinstance(type_, Hole) else map_parts(type_, resolved)
+
+
+def is_known(type_: Any) -> bool:
+    """Whether an operator could be told what `type_` is."""
+    type_ = head(type_)
+    if isinstance(type_, ir.TupleType):
+        return all(is_known(field) for field in type_.fields)
+    return not isinstance(type_, Hole)
+
+
+def with_holes(type_: ir.Type) -> Any:
+    return Hole() if isinstance(type_, ir.Unknown) else map_parts(type_, with_holes)
+
+
+def replace_params(type_: Any, arguments: Mapping[str, Any]) -> Any:
+    inner = head(type_)
+    if isinstance(inner, ir.TypeParam):
+        return arguments.get(inner.name, inner)
+    if isinstance(inner, ir.FuncType) and inner.type_params:
+        arguments = {name: t for name, t in arguments.items() if name not in inner.type_params}
+    if isinstance(inner, Hole | ir.TensorType):
+        return type_
+    return map_parts(inner, lambda part: replace_params(part, arguments))
+
+
+def instantiate(type_: Any) -> Any:
+    """A polymorphic function's type for one use of it."""
+    inner = head(type_)
+    if not (isinstance(inner, ir.FuncType) and inner.type_params):
+        return type_
+    holes = {name: Hole() for name in inner.type_params}
+    return replace_params(ir.FuncType(inner.params, inner.result), holes)
+
+
+def unify(a: Any, b: Any) -> Any:
+    """Make two types equal, and return the one that covers both."""
+    a, b = _root(a), _root(b)
+    if a is b:
+        return a
+    if isinstance(b, Hole) and (b.type is None or not isinstance(a, Hole)):
+        a, b = b, a
+    if isinstance(a, Hole):
+        if a.type is None:
+            if _occurs(a, b):
+                raise Mismatch
+            a.type = b
+        elif isinstance(b, Hole):
+            b.type, a.type = unify(a.type, b.type), b
+        else:
+            a.type = unify(a.type, b)
+        return a
+    if isinstance(a, ir.TensorType):
+        if not a.matches(b):
+            raise Mismatch
+        shape = tuple(x if x == y else ir.ANY for x, y in zip(a.shape, b.shape))
+        return a if shape == a.shape else ir.TensorType(shape, a.dtype)
+    a, b = instantiate(a), instantiate(b)
+    same_name = getattr(a, "name", None) == getattr(b, "name", None)
+    if type(a) is not type(b) or not same_name or len(parts(a)) != len(parts(b)):
+        raise Mismatch
+    others = iter(parts(b))
+    return map_parts(a, lambda part: unify(part, next(others)))
+
+
+def _occurs(hole: Hole, type_: Any) -> bool:
+    return _root(type_) is hole or True in [_occurs(hole, part) for part in parts(head(type_))]

@@ -1,0 +1,53 @@
+"""The `relay2py` command. Each subcommand is a module here with a `command`, loaded when used."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import warnings
+from typing import Any
+
+import click
+
+import relay2py
+
+COMMANDS = ("convert", "run", "inspect", "debug", "profile", "tune", "cache")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return importlib.import_module(f"{__name__}.{cmd_name}").command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(relay2py.__version__)
+def cli() -> None:
+    """Turn a TVM Relay program into a Python module, and run, debug and profile it."""
+
+
+def _show_warning(message: Any, category: type, *_: Any, **__: Any) -> None:
+    ours = issubclass(category, relay2py.RelayWarning)
+    click.echo(str(message) if ours else f"warning: {message}", err=True)
+
+
+def main() -> None:
+    warnings.showwarning = _show_warning
+    try:
+        status = cli.main(prog_name="relay2py", standalone_mode=False)
+    except relay2py.RelayError as error:
+        click.echo(str(error), err=True)
+        status = 2
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        # At once: a normal exit would wait for the threads that are compiling.
+        sys.stdout.flush()
+        os._exit(130)
+    sys.exit(status)

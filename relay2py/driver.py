@@ -1,0 +1,145 @@
+"""The pipeline: read, bind, check, lower, emit; then import the module, or write it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from relay2py import ir
+from relay2py.check import check
+from relay2py.emit import Emitted, Settings, emit, store
+from relay2py.emit.comments import file_name
+from relay2py.emit.names import identifier
+from relay2py.ir import walk
+from relay2py.ir.depth import deep_recursion
+from relay2py.kernels.target import target_name
+from relay2py.ops.qnn.options import QnnOptions, qnn_options
+from relay2py.passes.bind import MissingConstants, bind_params
+from relay2py.passes.pipeline import stages
+from relay2py.readers import load
+from relay2py.runtime.live import compile_source, load_source
+from relay2py.weights import read_weights
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Params: TypeAlias = PathLike | Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `compile` and `convert`; docs/api.md explains each."""
+
+    opt_level: int = 2
+    target: Any = None
+    module: int | None = None
+    bind: Mapping[str, str] = field(default_factory=dict)
+    missing_constants: MissingConstants = "error"
+    seed: int = 0
+    qnn_rounding: str = QnnOptions.rounding
+    qnn_compute_dtype: str = QnnOptions.compute_dtype
+
+    def __post_init__(self) -> None:
+        if self.opt_level not in (0, 1, 2):
+            message = f"opt_level must be 0, 1 or 2, not {self.opt_level!r}"
+            raise ir.RelayError(message, code="argument")
+        target_name(self.target)
+
+    @property
+    def qnn(self) -> QnnOptions:
+        return QnnOptions(self.qnn_rounding, self.qnn_compute_dtype)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A typed module with its weights bound. Tools change `module`, then lower it."""
+
+    module: ir.Module
+    options: Options
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return identifier(file_name(self.module.source).split(".")[0], "program")
+
+
+def read(source: Any, params: Params, options: Options) -> Checked:
+    if hasattr(source, "to_ir"):  # The builder's modules and expressions.
+        source = source.to_ir()
+    if isinstance(source, str | os.PathLike):
+        source = load(source, module=options.module)
+    if not isinstance(source, ir.Module):
+        message = f"the source must be a path or a module, not a {type(source).__name__}"
+        raise ir.RelayError(message, code="argument")
+    tensors = read_weights(Path(params)) if isinstance(params, str | os.PathLike) else params
+    module, warnings = bind_params(
+        source,
+        tensors,
+        bind=options.bind,
+        missing_constants=options.missing_constants,
+        seed=options.seed,
+    )
+    with qnn_options(options.qnn):
+        return Checked(check(module), options, tuple(warnings))
+
+
+def lower(checked: Checked, until: str | None = None) -> ir.Module:
+    """The module after the pass named `until`; by default, ready to emit."""
+    with qnn_options(checked.options.qnn), deep_recursion():
+        for name, module in stages(checked.module, checked.options.opt_level):  # noqa: B007
+            if name == until:
+                break
+        return module
+
+
+def generate(checked: Checked, weights_folder: str | None) -> Emitted:
+    options, recorded = checked.options, {}
+    values = [binding.value for binding in walk.all_bindings(*walk.bodies(checked.module))]
+    if any(isinstance(value, ir.Call) and value.op.startswith("qnn.") for value in values):
+        recorded = {
+            "qnn_rounding": options.qnn_rounding,
+            "qnn_compute_dtype": options.qnn_compute_dtype,
+        }
+    target = target_name(options.target)
+    settings = Settings(options.opt_level, target, weights_folder, recorded, checked.warnings)
+    return emit(lower(checked), settings)
+
+
+def build(checked: Checked) -> tuple[ModuleType, Emitted]:
+    emitted = generate(checked, f"{checked.name}.weights")
+    return load_source(emitted.source, checked.name, emitted.weights), emitted
+
+
+def write(checked: Checked, out: PathLike, *, force: bool = False) -> Path:
+    path = Path(out)
+    if path.suffix != ".py":
+        raise ir.RelayError(f"the output must be a .py file, not {path}", code="output")
+    if not force:
+        store.require_replaceable(path)
+    emitted = generate(checked, store.weights_folder(path).name)
+    compile_source(emitted.source, str(path))
+    store.store(emitted, path)
+    return path
+
+
+def compile(
+    source: Any, params: Params = None, opt_level: int = 2, target: Any = None, **options: Any
+) -> ModuleType:
+    """A live Python module, in which every Relay global `@f` is the function `f`."""
+    return build(read(source, params, Options(opt_level, target, **options)))[0]
+
+
+def convert(
+    source: Any,
+    out: PathLike,
+    params: Params = None,
+    opt_level: int = 2,
+    target: Any = None,
+    *,
+    force: bool = False,
+    **options: Any,
+) -> Path:
+    """Write the module that `compile` gives to `out`, and its weights beside it."""
+    return write(read(source, params, Options(opt_level, target, **options)), out, force=force)

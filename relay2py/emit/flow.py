@@ -1,0 +1,99 @@
+"""What the shape of a function's control flow means for the Python that is written for it."""
+
+from __future__ import annotations
+
+import math
+
+from relay2py import ir
+from relay2py.ir import walk
+from relay2py.ir.types import itemsize, tensors
+
+LARGE_BYTES = 32 * 1024  # A value of this size is dropped after its last use.
+
+
+def tail(block: ir.Block) -> ir.Binding | None:
+    """The last binding, if the block's result is its value."""
+    last = block.bindings[-1] if block.bindings else None
+    return last if last and last.var is block.result else None
+
+
+def is_call_of(value: ir.Value, itself: ir.Var | str) -> bool:
+    """`itself` is a closure's var, or a global's name."""
+    if not isinstance(value, ir.Apply):
+        return False
+    callee = value.callee
+    return callee is itself or (isinstance(callee, ir.Global) and callee.name == itself)
+
+
+def calls_itself_last(body: ir.Block, itself: ir.Var | str) -> bool:
+    pending = [body]
+    while pending:
+        if last := tail(pending.pop()):
+            if is_call_of(last.value, itself):
+                return True
+            if isinstance(last.value, ir.If | ir.Match):
+                pending += walk.blocks(last.value)
+    return False
+
+
+def depth(value: ir.Value) -> int:
+    """How many levels of branches lie inside a value."""
+    return max([block_depth(block) + 1 for block in walk.blocks(value)], default=0)
+
+
+def block_depth(block: ir.Block) -> int:
+    if "depth" not in block.memo:
+        block.memo["depth"] = max([depth(binding.value) for binding in block.bindings], default=0)
+    return block.memo["depth"]
+
+
+def is_large(type_: ir.Type) -> bool:
+    sizes = [t.size * itemsize(t.dtype) if t.is_static else math.inf for t in tensors(type_)]
+    return sum(sizes) >= LARGE_BYTES  # type: ignore[arg-type,operator]
+
+
+def last_uses(block: ir.Block, captured: set[ir.Var]) -> dict[int, list[ir.Var]]:
+    """The block's large values that die at each position. Those of closures never do."""
+    own = {binding.var for binding in block.bindings if is_large(binding.var.type)}
+    own -= {*captured.intersection(own), *walk.used_vars(block.result)}
+    dying: dict[int, list[ir.Var]] = {}
+    for position in reversed(range(len(block.bindings) if own else 0)):
+        dying[position] = [v for v in walk.used_vars(block.bindings[position].value) if v in own]
+        own.difference_update(dying[position])
+    return dying
+
+
+def dimensions_used(value: ir.Value, type_: ir.Type) -> tuple[object, ...]:
+    match value:
+        case ir.KernelCall():
+            return value.dims
+        case ir.PackDims():
+            return value.values
+        case ir.Check():
+            return (value.condition,)
+        case ir.View():
+            return tensors(type_)[0].shape
+    return ()
+
+
+def always_matches(pattern: ir.Pattern, module: ir.Module) -> bool:
+    if isinstance(pattern, ir.ConstructorPattern):
+        definition, _ = module.constructors[pattern.name]
+        if len(definition.constructors) > 1:
+            return False
+    return all(always_matches(field, module) for field in getattr(pattern, "fields", ()))
+
+
+def reachable_clauses(match: ir.Match, module: ir.Module) -> tuple[list[ir.Clause], bool]:
+    """The clauses up to the one that completes the match, and whether there is such a one."""
+    covered = set()
+    for position, clause in enumerate(match.clauses):
+        pattern = clause.pattern
+        complete = always_matches(pattern, module)
+        if isinstance(pattern, ir.ConstructorPattern) and not complete:
+            if all(always_matches(field, module) for field in pattern.fields):
+                covered.add(pattern.name)
+            complete = len(covered) == len(module.constructors[pattern.name][0].constructors)
+        if complete:
+            return list(match.clauses[: position + 1]), True
+    return list(match.clauses), False

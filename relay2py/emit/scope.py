@@ -1,0 +1,136 @@
+"""What lives at module level, and its names: globals, classes, constants, weights and wrappers."""
+
+from __future__ import annotations
+
+import ast
+import base64
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from relay2py import ir
+from relay2py.emit import syntax as py
+from relay2py.emit.names import Namespace, identifier
+from relay2py.emit.wrappers import Wrapper, wrapper_name
+from relay2py.ir import walk
+from relay2py.ir.structure import structural_hash
+from relay2py.kernels.spec import kernel_name
+
+MAX_IN_SOURCE = 16  # Elements of a constant that is written out, unless it is a named weight.
+_SPEC_NAMES = {"bool": "boolean", "bfloat16": "bf16"}
+
+
+class ModuleScope:
+    """All names are settled here first, so that no local variable can hide one."""
+
+    def __init__(self, module: ir.Module, level: int, target: str, *, inline: bool) -> None:
+        self.module, self.level, self.target, self.inline = module, level, target, inline
+        self.names = names = Namespace()
+        self.functions = {name: names.new(name, exact=True) for name in module.functions}
+        self.constructors = {name: names.new(name, exact=True) for name in module.constructors}
+        self.types = {name: names.new(name, exact=True) for name in module.types}
+        self.warm_up = names.new("warm_up")
+        names.avoid(identifier(p.name) for f in module.functions.values() for p in f.params)
+        self.runtime, self.program, self.weights_name = map(names.new, ("rt", "program", "weights"))
+        self.wrappers: dict[str, Wrapper] = {}
+        self.wrapper_of: dict[ir.Function, Wrapper] = {}
+        self.weights: dict[str, np.ndarray] = {}
+        self.constant_definitions: list[ast.stmt] = []
+        self._constants: dict[Hashable, ast.expr] = {}
+        for binding in walk.all_bindings(*walk.bodies(module)):
+            if isinstance(binding.value, ir.KernelCall):
+                self._add_kernel(binding.value.kernel)
+        for atom in walk.all_atoms(*walk.bodies(module)):
+            if isinstance(atom, ir.Constant):
+                self.constant(atom)
+
+    def rt(self, name: str) -> ast.expr:
+        return py.attribute(self.runtime, name)
+
+    def _add_kernel(self, kernel: ir.Function) -> None:
+        registered = kernel_name(structural_hash(kernel), self.level, self.target)
+        if registered not in self.wrappers:
+            name = self.names.new(wrapper_name(kernel))
+            self.wrappers[registered] = Wrapper(
+                name, self.names.new(f"_{name}"), registered, kernel
+            )
+        self.wrapper_of[kernel] = self.wrappers[registered]
+
+    def constant(self, constant: ir.Constant) -> ast.expr:
+        data = constant.data
+        is_weight = constant.name and not constant.name.startswith("meta[")
+        small = data.size <= MAX_IN_SOURCE and not is_weight
+        key = (constant.type, data.tobytes()) if small else constant
+        if key not in self._constants:
+            in_source = small or self.inline or data.size == 0
+            self._constants[key] = (
+                self._in_source(constant) if in_source else self._stored(constant)
+            )
+        return self._constants[key]
+
+    def _stored(self, constant: ir.Constant) -> ast.expr:
+        key = stem = constant.name or "constant"
+        count = len(self.weights)
+        while key in self.weights:
+            key, count = f"{stem}:{count}", count + 1
+        self.weights[key] = constant.data
+        return py.item(py.name(self.weights_name), key)
+
+    def _in_source(self, constant: ir.Constant) -> ast.expr:
+        data, dtype = constant.data, constant.type.dtype
+        if 0 < data.size <= MAX_IN_SOURCE:
+            args = [self._numbers(data), dtype]
+        else:
+            args = [base64.b64encode(data.tobytes()).decode(), dtype, data.shape]
+        if data.ndim == 0:
+            value = str(data[()]).removesuffix(".0").replace("-", "minus_").replace("+", "")
+            wanted = f"{_spec_name(dtype)}_{value}".removeprefix("boolean_").lower()
+        else:
+            wanted = constant.name.replace("meta[relay.Constant]", "constant") or "constant"
+        name = self.names.new(identifier(wanted).upper())
+        made = py.call(py.attribute(self.program, "constant"), *args)
+        self.constant_definitions.append(py.assign(name, made))
+        return py.name(name)
+
+    def _numbers(self, data: Any) -> Any:
+        if data.ndim:
+            return [self._numbers(row) for row in data]
+        value = data.item()
+        if not isinstance(value, float):
+            return value
+        if not math.isfinite(value):
+            name = self.rt("nan" if math.isnan(value) else "inf")
+            return ast.UnaryOp(ast.USub(), name) if value < 0 else name
+        short = float(str(data[()]))
+        return short if np.array(short, data.dtype) == data else value
+
+    def annotation(self, type_: ir.Type, params: dict[str, str] | None = None) -> ast.expr:
+        """`params` has the variables that stand for type parameters; the others are `object`."""
+        inner = [self.annotation(part, params) for part in ir.types.parts(type_)]
+        match type_:
+            case ir.TensorType(shape, dtype):
+                extents = [None if isinstance(extent, ir.Sym) else extent for extent in shape]
+                return _subscript(self.rt(_spec_name(dtype)), extents)
+            case ir.TupleType():
+                return _subscript(py.name("tuple"), inner or [()])
+            case ir.FuncType():
+                return _subscript(self.rt("Fn"), [inner[:-1], inner[-1]])
+            case ir.RefType():
+                return _subscript(self.rt("Ref"), inner)
+            case ir.DataType(name):
+                return _subscript(py.name(self.types[name]), inner)
+            case ir.TypeParam(name) if params and name in params:
+                return py.name(params[name])
+        return py.name("object")
+
+
+def _spec_name(dtype: str) -> str:
+    return _SPEC_NAMES.get(dtype) or dtype[0] + dtype.lstrip("floatuin")
+
+
+def _subscript(owner: ast.expr, keys: list[Any]) -> ast.expr:
+    if not keys:
+        return owner
+    return py.item(owner, keys[0] if len(keys) == 1 else tuple(keys))

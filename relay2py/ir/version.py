@@ -1,0 +1,3 @@
+"""The version of what users store: generated modules and their weights."""
+
+FORMAT_VERSION = 1

@@ -1,0 +1,23 @@
+"""Remove pure bindings that nothing reads: `let %a = exp(%x); %x` becomes `%x`."""
+
+from __future__ import annotations
+
+from relay2py import ir
+from relay2py.ir import walk
+
+
+def drop_dead_bindings(module: ir.Module) -> ir.Module:
+    return walk.map_bodies(module, _sweep)
+
+
+def _sweep(block: ir.Block) -> ir.Block:
+    live = set(walk.used_vars(block.result))
+    kept = []
+    # Backwards, so that a dead chain goes in one sweep.
+    for binding in reversed(block.bindings):
+        if binding.var in live or walk.has_effects(binding.value):
+            value = walk.map_blocks(binding.value, _sweep)
+            live.update(walk.used_vars(value))
+            same = value is binding.value
+            kept.append(binding if same else ir.Binding(binding.var, value, binding.origin))
+    return ir.Block(tuple(reversed(kept)), block.result)

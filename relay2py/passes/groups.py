@@ -1,0 +1,126 @@
+"""Which operator calls of a block share a kernel.
+
+A group runs where its last call stood. Calls are pure, so the earlier ones can wait until then.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+
+from relay2py import ir
+from relay2py.ir import walk
+from relay2py.ir.types import tensors
+from relay2py.ops import OPS, Fusion
+
+MAX_CALLS = 32  # Compile time grows faster than a kernel's size.
+MAX_OPERANDS = 48
+# In a loop or a recursion, calling a kernel costs more than the work on tensors this small.
+TINY_RESULT = 1024
+TINY_OPERAND = 32_768
+
+_TAKES_PRODUCERS = (Fusion.POINTWISE, Fusion.INJECTIVE, Fusion.REDUCE)
+
+
+class Grouping:
+    def __init__(self, block: ir.Block) -> None:
+        self.bindings = block.bindings
+        self.readers: dict[ir.Var, list[int]] = defaultdict(list)
+        for position, value in enumerate([*[b.value for b in block.bindings], block.result]):
+            for var in walk.used_vars(value):
+                self.readers[var].append(position)
+        self.calls = {
+            i: b.value for i, b in enumerate(self.bindings) if isinstance(b.value, ir.Call)
+        }
+        self.group_of: dict[int, list[int]] = {}
+
+    def groups(self, level: int, *, repeated: bool) -> dict[int, list[int]]:
+        """The positions of the calls in each group, by that of its last. Views are in none."""
+        if level == 0:
+            return {position: [position] for position in self.calls}
+        if level == 1:
+            self._runs(lambda position: self.bindings[position].origin.group, whole=True)
+        self._runs(lambda position: self._is_tiny(position, TINY_RESULT if repeated else 1))
+        for position in self.calls:
+            if position not in self.group_of and self._fusion(position) is Fusion.ANCHOR:
+                self._add(self._with_epilogue(position))
+        self._with_producers()
+        distinct = {id(group): group for group in self.group_of.values()}
+        return {max(group): sorted(group) for group in distinct.values()}
+
+    def _fusion(self, position: int) -> Fusion:
+        return OPS[self.calls[position].op].fusion
+
+    def _add(self, group: list[int]) -> None:
+        self.group_of.update(dict.fromkeys(group, group))
+
+    def _has_room(self, group: list[int], position: int) -> bool:
+        operands = sum(len(walk.operands(self.calls[i])) for i in (*group, position))
+        return len(group) < MAX_CALLS and operands - len(group) <= MAX_OPERANDS
+
+    def _is_tiny(self, position: int, limit: int) -> bool:
+        if position not in self.calls or position in self.group_of:
+            return False
+        call, results = self.calls[position], tensors(self.bindings[position].var.type)
+        operands = [tensor for arg in call.args for tensor in tensors(arg.type)]
+        if "stop_fusion" in call.op or not all(t.is_static for t in (*results, *operands)):
+            return False
+        largest = max((int(tensor.size) for tensor in operands), default=0)
+        return largest <= TINY_OPERAND and all(int(tensor.size) <= limit for tensor in results)
+
+    def _runs(self, key: Callable[[int], Hashable], *, whole: bool = False) -> None:
+        """Group neighbouring calls whose keys are equal and true."""
+
+        def run_key(position: int) -> Hashable:
+            inside = whole and isinstance(self.bindings[position].value, ir.Field)
+            return (position in self.calls or inside) and key(position)
+
+        for found, run in itertools.groupby(range(len(self.bindings)), run_key):
+            pieces: list[list[int]] = [[]]
+            for position in run if found else ():
+                if not whole and not self._has_room(pieces[-1], position):
+                    pieces.append([])
+                pieces[-1].append(position)
+            for piece in pieces:
+                if len(piece) > 1 - whole and any(position in self.calls for position in piece):
+                    self._add(piece)
+
+    def _with_epilogue(self, anchor: int) -> list[int]:
+        """The anchor and the longest run of pointwise calls behind it that has one result."""
+        shapes = [tensor.shape for tensor in tensors(self.bindings[anchor].var.type)]
+        group, length = [anchor], 1
+        pending = list(self.readers[self.bindings[anchor].var])
+        while pending:
+            position = heapq.heappop(pending)
+            if position not in self.calls or position in self.group_of:
+                break
+            var = self.bindings[position].var
+            fits = [tensor.shape for tensor in tensors(var.type)] == shapes
+            if not (fits and self._fusion(position) is Fusion.POINTWISE):
+                break
+            if not self._has_room(group, position):
+                break
+            group.append(position)
+            pending = [reader for reader in pending if reader != position]
+            if not pending:
+                length = len(group)
+            pending = sorted({*pending, *self.readers[var]})
+        return group[:length]
+
+    def _with_producers(self) -> None:
+        """Backwards, a cheap call joins the group that has all of its readers."""
+        open_groups: dict[int, list[int]] = {}
+        for position in reversed(self.calls):
+            fusion = self._fusion(position)
+            if position in self.group_of or fusion is Fusion.RESHAPE:
+                continue
+            homes = [open_groups.get(i) for i in self.readers[self.bindings[position].var]]
+            home = homes[0] if homes and all(other is homes[0] for other in homes) else None
+            cheap = fusion in (Fusion.POINTWISE, Fusion.INJECTIVE)
+            group = home if home and cheap and self._has_room(home, position) else []
+            group.append(position)
+            self.group_of[position] = group
+            if fusion in _TAKES_PRODUCERS:
+                open_groups[position] = group

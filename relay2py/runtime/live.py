@@ -1,0 +1,36 @@
+"""A module made from source text in memory, which tracebacks and `pdb` can show."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import weakref
+from collections.abc import Mapping
+from types import CodeType, ModuleType
+
+import numpy as np
+
+from relay2py.ir import RelayError
+from relay2py.runtime.program import GIVEN_WEIGHTS, program_of
+
+_numbers = itertools.count(1)
+
+
+def compile_source(source: str, filename: str) -> CodeType:
+    try:
+        return compile(source, filename, "exec", dont_inherit=True)
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        if isinstance(error, SyntaxError) and "too many" not in error.msg:
+            raise
+        message = f"the program's closures or tuples nest more deeply than Python allows ({error})"
+        raise RelayError(message, code="limit") from None
+
+
+def load_source(source: str, name: str, weights: Mapping[str, np.ndarray]) -> ModuleType:
+    module = ModuleType(name)
+    module.__file__ = filename = f"<relay2py {next(_numbers)}>/{name}.py"
+    vars(module).update({GIVEN_WEIGHTS: weights, "__source__": source})
+    exec(compile_source(source, filename), vars(module))
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    weakref.finalize(program_of(module), linecache.cache.pop, filename, None)
+    return module
