@@ -150,12 +150,6 @@ def _reshape(call: graph.Call) -> graph.Call:
     return _now_attributes(call, 1, "newshape") if _op(call) == "reshape" else call
 
 
-def _strided_slice(call: graph.Call) -> graph.Call:
-    call = _now_attributes(call, 1, "begin", "end", "strides")
-    begin = call.attrs.get("begin")
-    return _defaults(call, strides=(1,) * len(begin)) if isinstance(begin, tuple) else call
-
-
 def _resize(call: graph.Call, op: str = "") -> graph.Call:
     """`image.resize` became `op`; its attributes had other names and values."""
     method = call.attrs.get("method")
@@ -220,11 +214,6 @@ def _quantised(count: int, names: str) -> Upgrade:
     return lambda call: _now_arguments(call, count, **dict.fromkeys(names.split()))
 
 
-def _dequantize(call: graph.Call) -> graph.Call:
-    call = _now_arguments(call, 1, input_scale=None, input_zero_point=None)
-    return _defaults(call, out_dtype="float32")
-
-
 def _qnn_concatenate(call: graph.Call) -> graph.Call:
     lists = {"input_scales": "float32", "input_zero_points": "int32"}
     if len(call.args) != 1 or not all(isinstance(call.attrs.get(n), tuple) for n in lists):
@@ -280,7 +269,7 @@ _UPGRADES: dict[str, Upgrade] = {
     "full": lambda c: _now_attributes(c, 1, "shape"),
     "ones": lambda c: _now_attributes(c, 0, "shape"),
     "reshape": _reshape,
-    "strided_slice": _strided_slice,
+    "strided_slice": lambda c: _now_attributes(c, 1, "begin", "end", "strides"),
     "tile": lambda c: _now_attributes(c, 1, "reps"),
     "topk": lambda c: _defaults(_now_attributes(c, 1, "k"), k=1),
     "zeros": lambda c: _now_attributes(c, 0, "shape"),
@@ -291,7 +280,7 @@ _UPGRADES: dict[str, Upgrade] = {
     "qnn.concatenate": _qnn_concatenate,
     "qnn.conv2d": _QNN_PRODUCT,
     "qnn.dense": _QNN_PRODUCT,
-    "qnn.dequantize": _dequantize,
+    "qnn.dequantize": _quantised(1, "input_scale input_zero_point"),
     "qnn.leaky_relu": _qnn_leaky_relu,
     "qnn.mul": _QNN_BINARY,
     "qnn.quantize": _quantised(1, "output_scale output_zero_point"),

@@ -2,7 +2,9 @@
 
 import json
 
+import numpy as np
 import pytest
+from support import assert_close, random, run
 
 from relay2py import ir
 from relay2py.ir.structure import structurally_equal
@@ -53,7 +55,6 @@ UPGRADES = [
         "strided_slice(%a, %b, %c, %b, begin=None, end=[1], strides=None)",
         "dyn.strided_slice(%a, %b, %c, %b, begin=None, end=None, strides=None)",
     ),
-    ("strided_slice(%a, begin=[0], end=[1])", "strided_slice(%a, begin=[0], end=[1], strides=[1])"),
     ("topk(%a)", "topk(%a, k=1)"),
     ("vision.get_valid_counts(%a, score_threshold=0.5f)", "vision.get_valid_counts(%a, 0.5f)"),
     (
@@ -67,7 +68,7 @@ UPGRADES = [
     ),
     (
         "qnn.dequantize(%a, input_zero_point=3, input_scale=0.5f)",
-        'qnn.dequantize(%a, 0.5f, 3, out_dtype="float32")',
+        "qnn.dequantize(%a, 0.5f, 3)",
     ),
     (
         "qnn.dense(%a, %b, input_scale=2f, kernel_scale=4f, input_zero_point=1,"
@@ -177,3 +178,24 @@ def test_a_noted_type_shows_a_swapped_layout(channels, layout):
         f" /* ty=Tensor[(1, {channels}, 5, 5), float32] */"
     )
     assert attributes(program(call, f"%a, %w: {WEIGHT}"))["kernel_layout"] == layout
+
+
+def test_old_scatter_nd_adds_into_zeros():
+    result = run("scatter_nd(%a, %i, out_shape=[4])", a=np.float32([1, 2, 4]), i=[[3, 0, 3]])
+    assert_close(result, np.float32([2, 0, 0, 5]))
+
+
+def test_old_nearest_resize_takes_the_floor():
+    image = random(1, 1, 2, 2)
+    body = 'image.resize(%a, size=[6, 6], method="NEAREST_NEIGHBOR", align_corners=False)'
+    assert_close(run(body, a=image), image.repeat(3, axis=2).repeat(3, axis=3))
+
+
+def test_old_pad_keeps_a_large_integer():
+    result = run("nn.pad(%a, pad_value=16777217f, pad_width=[[1, 0]])", a=np.int32([7]))
+    assert_close(result, np.int32([16777217, 7]))
+
+
+def test_old_suppression_gives_positions():
+    boxes = np.float32([[[0, 0.5, 0, 0, 4, 4], [0, 0.9, 0, 0, 4, 5], [0, 0.7, 8, 8, 9, 9]]])
+    assert_close(run(f"{NMS}(%a, %n)", a=boxes, n=np.int32([3])), np.int32([[1, 2, -1]]))
