@@ -3,7 +3,7 @@
     tiling = site.choose("tile", tilings(site.cpu, rows, columns))
     packed = tiling.pack([], [depth], lambda k, column: weight[column, k])
     ...
-    with tiling.shared(loops, depth) as (_, strip, panel):
+    with loops.serial(tiling.panels) as panel, loops.serial(tiling.strips) as strip:
         tiling.multiply(
             loops, strip, panel, [depth],
             left=lambda row: lambda k: data[row, k],
@@ -19,8 +19,8 @@ tile is whole and nothing is read out of bounds. The overlap is stored twice, wi
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
@@ -123,25 +123,6 @@ class Tiling:
 
         return kit.compute([*batch, self.panels, *steps, self.width], body, "packed")
 
-    @contextmanager
-    def shared(
-        self, loops: Loops, depth: Extent, batch: Extent = 1
-    ) -> Iterator[tuple[Expr, Expr, Expr]]:
-        """Every (batch, strip, panel), in an order that keeps operands in cache, on all threads.
-
-        Each tile is a task, and a thread takes a run of them, so any number of threads split evenly.
-        """
-        row_bytes = 4 * max(guess(depth), 1)
-        small = guess(self.columns) * row_bytes <= machine.L2_BYTES // 2
-        block = 1 if small else max(machine.L2_BYTES // 2 // (row_bytes * self.height), 1)
-        work = batch * self.rows * self.columns * (depth + 1) // self.lanes
-        with loops.parallel(batch * self.strips * self.panels, work) as task:
-            # TVM refuses to divide by an extent where it can show it to be 0, even in dead code.
-            strips, panels = kit.maximum(self.strips, 1), kit.maximum(self.panels, 1)
-            tiles = strips * panels
-            strip, panel = blocked_order(loops, task % tiles, strips, panels, block)
-            yield loops.let(task // tiles), strip, panel
-
     def multiply(
         self,
         loops: Loops,
@@ -152,23 +133,29 @@ class Tiling:
         left: Left,
         right: Right,
         finish: Store,
+        unroll: int = 1,
         each_step: Callable[..., None] | None = None,
     ) -> None:
         """One tile: the sum over the grid of `steps` of `left` times `right`, then `finish`.
 
-        `each_step(*steps)` may add statements to the reduction, such as a prefetch.
+        A pass of the innermost loop takes `unroll` steps, which must divide their count.
+        `each_step(*steps)` may add statements to it, such as a prefetch.
         """
         first, column = loops.let(self.first_row(strip)), loops.let(self.first_column(panel))
-        zero = tirx.Broadcast(kit.const(0, self.arithmetic.dtype), self.lanes)
+        zero = kit.const(0, self.arithmetic.dtype)
 
         def write(height: int) -> None:
             rows = [loops.let(self._clamped(first + i)) for i in range(height)]
             readers = [left(row) for row in rows]
-            totals = [[Register(loops, zero) for _ in range(self.vectors)] for _ in rows]
-            with loops.grid(steps) as at:
+            totals = [
+                [Register(loops, zero, self.lanes) for _ in range(self.vectors)] for _ in rows
+            ]
+            with loops.grid([*steps[:-1], steps[-1] // unroll]) as (*outer, last):
                 if each_step:
-                    each_step(*at)
-                self._add(loops, totals, [read(*at) for read in readers], partial(right, *at))
+                    each_step(*outer, last * unroll)
+                with loops.unrolled(unroll) if unroll > 1 else nullcontext(0) as step:
+                    at = (*outer, last * unroll + step)
+                    self._add(loops, totals, [read(*at) for read in readers], partial(right, *at))
             self._store(loops, totals, rows, column, finish)
 
         if self.short_strips:
@@ -215,21 +202,6 @@ class Tiling:
                     loops.store(sums, [i, span(j, self.lanes)], total.value)
             with loops.serial(len(rows)) as i, loops.serial(self.columns) as j:
                 finish(self._clamped(rows[0] + i), j, sums[i, j])
-
-
-def blocked_order(
-    loops: Loops, task: Expr, strips: Extent, panels: Extent, block: int
-) -> tuple[Expr, Expr]:
-    """The strip and panel of a task, where each panel in turn meets `block` strips."""
-    if block == 1:
-        return loops.let(task // panels), loops.let(task % panels)
-    if isinstance(strips, int):
-        block = ceil_div(strips, ceil_div(strips, block))
-    first = loops.let(task // (block * panels) * block)
-    even = isinstance(strips, int) and strips % block == 0
-    size = block if even else loops.let(kit.maximum(kit.minimum(block, strips - first), 1))
-    within = loops.let(task % (block * panels))
-    return loops.let(first + within % size), loops.let(within // size)
 
 
 def tilings(

@@ -14,20 +14,24 @@ from relay2py.ops.loops import Buffer, Loops
 
 def span(first: Extent, lanes: int) -> Expr:
     """The last index of a load or a store of a whole vector."""
-    return tirx.Ramp(index(first), index(1), lanes)
+    return tirx.Ramp(index(first), index(1), lanes) if lanes > 1 else index(first)
 
 
 class Register:
     """A vector variable. LLVM would treat an array of them as one long vector, and spill it."""
 
-    def __init__(self, loops: Loops, value: Expr) -> None:
-        dtype, _, lanes = kit.dtype_of(value).partition("x")
-        self._loops, self._at = loops, [span(0, int(lanes))]
-        self._buffer = loops.buffer([int(lanes)], dtype, "register")
-        self.value = value
+    def __init__(self, loops: Loops, start: Expr, lanes: int) -> None:
+        """Every lane holds `start` at first."""
+        self._loops, self._at = loops, [span(0, lanes)]
+        self._buffer = loops.buffer([lanes], kit.dtype_of(start), "register")
+        with lanes_loop(loops, lanes) as lane:
+            self[lane] = start
 
     def __getitem__(self, lane: Expr) -> Expr:
         return self._buffer[lane]
+
+    def __setitem__(self, lane: Expr, new: Expr) -> None:
+        self._loops.store(self._buffer, [lane], new)
 
     @property
     def value(self) -> Expr:
@@ -52,9 +56,23 @@ def lanes_loop(loops: Loops, lanes: int) -> AbstractContextManager[Expr]:
     return loops.vector(lanes) if lanes > 1 else loops.serial(1)
 
 
+def flat(buffer: Buffer, offset: Expr) -> Expr:
+    """The element that is `offset` places from the start of a buffer of any rank."""
+    return buffer[(*[index(0)] * (len(buffer.shape) - 1), offset)]
+
+
+def lanes_inside(position: Expr, size: Extent, lane: Expr, lanes: int) -> Expr:
+    """Whether `0 <= position < size`, in a form that differs by lane, so that it is a mask.
+
+    LLVM would turn a condition that all lanes share into a branch.
+    """
+    limit = tirx.And(position >= 0, position < size).astype("int32") * lanes
+    return lane.astype("int32") < limit
+
+
 def prefetch(loops: Loops, buffer: Buffer, offset: Expr) -> None:
     """Fetch the line `offset` elements into `buffer`. Any offset is safe: nothing is read."""
-    address = tirx.address_of(buffer[(*[index(0)] * (len(buffer.shape) - 1), offset)])
+    address = tirx.address_of(flat(buffer, offset))
     read, into_l2, data = (kit.const(value, "int32") for value in (0, 2, 1))
     loops.add(
         tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", address, read, into_l2, data))

@@ -1,0 +1,143 @@
+"""A convolution as its schedules see it, whatever its rank and its layouts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from relay2py.kernels.schedules import machine
+from relay2py.kernels.schedules.arithmetic import Arithmetic
+from relay2py.kernels.site import Finish
+from relay2py.ops import arith, kit
+from relay2py.ops.kit import Expr, Extent, Tensor
+from relay2py.ops.layouts import Layout
+from relay2py.ops.loops import Loops
+from relay2py.ops.nn.conv import Conv
+from relay2py.ops.nn.conv_transpose import Transposed
+from relay2py.ops.nn.window import inside
+from relay2py.ops.positions import unravel
+
+
+def is_channels_last(layout: Layout) -> bool:
+    return layout.text == f"N{layout.order[2:]}C"
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """Each group is one matrix product, called a part."""
+
+    conv: Conv
+    data: Tensor
+    weights: Callable[..., Expr]  # Of (out_channel, channel_within_group, *taps).
+    arithmetic: Arithmetic
+    dtype: str  # The result's.
+
+    @property
+    def parts(self) -> int:
+        return self.conv.groups
+
+    @property
+    def columns(self) -> Extent:
+        """Of one part."""
+        return self.conv.out_per_group
+
+    @property
+    def places(self) -> tuple[Extent, ...]:
+        """The extents of the result, but for its channels."""
+        return (self.conv.batch, *[slide.out for slide in self.conv.slides])
+
+    @property
+    def likely_places(self) -> tuple[int, ...]:
+        """`places` for cost models. A symbolic batch is often 1."""
+        assumed = (1, *[machine.ASSUMED_SIDE] * len(self.conv.slides))
+        return tuple(e if isinstance(e, int) else other for e, other in zip(self.places, assumed))
+
+    def group(self, part: Expr) -> Expr:
+        return part
+
+    def weight(self, part: Expr, column: Expr, channel: Expr, *taps: Expr) -> Expr:
+        return self.weights(part * self.columns + column, channel, *taps)
+
+    def store(
+        self,
+        loops: Loops,
+        finish: Finish,
+        place: Sequence[Expr],
+        part: Expr,
+        column: Expr,
+        total: Expr,
+    ) -> None:
+        at = (place[0], part * self.columns + column, *place[1:])
+        finish(self.conv.out_layout.stored_index(at), arith.cast(total, self.dtype))
+
+    def channels_last(self, *, padded: bool) -> Tensor:
+        """The data as `[n, *space, word]`, each group in whole words. Itself, if it has that form."""
+        conv, arithmetic = self.conv, self.arithmetic
+        padded &= any(slide.before or slide.after for slide in conv.slides)
+        in_words = not arithmetic.paired and str(self.data.dtype) == arithmetic.dtype
+        if in_words and not padded and is_channels_last(conv.data_layout):
+            return self.data
+        read, sizes = conv.data_layout.reader(self.data), [slide.size for slide in conv.slides]
+        words = arithmetic.words(conv.in_per_group)
+        even = conv.groups == 1 or not arithmetic.paired or kit.same(conv.in_per_group % 2, 0)
+
+        def word(n: Expr, space: Sequence[Expr], position: Expr) -> Expr:
+            if even:
+                return arithmetic.word(lambda c: read(n, c, *space), position, conv.in_channels)
+            first = position // words * conv.in_per_group
+            element = lambda c: read(n, first + c, *space)  # noqa: E731
+            return arithmetic.word(element, position % words, conv.in_per_group)
+
+        def element(n: Expr, *at: Expr) -> Expr:
+            if not padded:
+                return word(n, at[:-1], at[-1])
+            space = [i - slide.before for i, slide in zip(at, conv.slides)]
+            zero = kit.const(0, arithmetic.dtype)
+            return tirx.if_then_else(inside(space, sizes), word(n, space, at[-1]), zero)
+
+        lengths = [kit.maximum(s.before + s.size + s.after, 0) for s in conv.slides]
+        shape = [conv.batch, *(lengths if padded else sizes), conv.groups * words]
+        return kit.compute(shape, element, "channels_last")
+
+
+@dataclass(frozen=True)
+class Phases(Convolution):
+    """A transposed convolution. Each phase of each group is a part."""
+
+    transposed: Transposed
+
+    @property
+    def parts(self) -> int:
+        return self.conv.groups * self.transposed.count
+
+    @property
+    def columns(self) -> Extent:
+        return self.conv.out_per_group // self.transposed.count
+
+    def group(self, part: Expr) -> Expr:
+        return part // self.transposed.count
+
+    def weight(self, part: Expr, column: Expr, channel: Expr, *taps: Expr) -> Expr:
+        count, out_channel = self.transposed.count, self.group(part) * self.columns + column
+        return self.weights(out_channel * count + part % count, channel, *taps)
+
+    def store(
+        self,
+        loops: Loops,
+        finish: Finish,
+        place: Sequence[Expr],
+        part: Expr,
+        column: Expr,
+        total: Expr,
+    ) -> None:
+        whole, (n, *rows) = self.transposed, place
+        phases = unravel(part % whole.count, [slide.stride for slide in whole.slides])
+        space = [
+            row * slide.stride + phase - slide.before % slide.stride
+            for row, phase, slide in zip(rows, phases, whole.slides)
+        ]
+        with loops.when(inside(space, whole.logical_out[2:])):
+            at = (n, self.group(part) * self.columns + column, *space)
+            finish(whole.out_layout.stored_index(at), arith.cast(total, self.dtype))

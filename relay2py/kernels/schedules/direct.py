@@ -1,0 +1,100 @@
+"""Convolution as a matrix product: places of the window by output channels.
+
+The left operand is never gathered. Each row of a tile points into padded, channels-last data, and
+the reduction runs over the taps and then the channels.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from relay2py.kernels.nests import unravel
+from relay2py.kernels.schedules import machine
+from relay2py.kernels.schedules.convolution import Convolution
+from relay2py.kernels.schedules.order import choose_order, product_cycles
+from relay2py.kernels.schedules.tile import Tiling, guess, tilings
+from relay2py.kernels.schedules.vectors import flat
+from relay2py.kernels.site import Finish, Plan, Site
+from relay2py.ops import kit
+from relay2py.ops.kit import Expr, Extent
+from relay2py.ops.loops import Buffer, Loops
+from relay2py.ops.positions import is_just, ravel
+
+
+@dataclass(frozen=True)
+class Direct:
+    site: Site
+    problem: Convolution
+
+    def __str__(self) -> str:
+        return "direct"
+
+    @property
+    def words(self) -> Extent:
+        """How many hold the input channels of one group."""
+        return self.problem.arithmetic.words(self.problem.conv.in_per_group)
+
+    def _tilings(self) -> list[Tiling]:
+        rows, columns = math.prod(self.problem.places), self.problem.columns
+        return tilings(self.site.cpu, rows, columns, self.problem.arithmetic)
+
+    def cycles(self) -> float:
+        problem, tiling = self.problem, self._tilings()[0]
+        tiling = replace(tiling, rows=math.prod(problem.likely_places))
+        depth = math.prod(map(guess, [*problem.conv.taps, self.words]))
+        cycles = product_cycles(tiling, problem.parts, depth, machine.MEMORY_BYTES_PER_CYCLE)
+        packed = 0 if self.site.constant[1] else problem.parts * depth * guess(tiling.columns)
+        return cycles + packed * machine.PACK_CYCLES
+
+    def plan(self) -> Plan:
+        problem, conv = self.problem, self.problem.conv
+        tiling = self.site.choose("tile", self._tilings())
+        data = problem.channels_last(padded=True)
+        steps, strides = self._reduction(kit.shape_of(data))
+        order = choose_order(self.site, tiling, problem.parts, steps)
+
+        def weight(part: Expr, *at: Expr) -> Expr:
+            *taps, position, column = at
+            element = lambda channel: problem.weight(part, column, channel, *taps)  # noqa: E731
+            return problem.arithmetic.word(element, position, conv.in_per_group)
+
+        def write(loops: Loops, finish: Finish, source: Buffer, packed: Buffer) -> None:
+            with order.tasks(loops) as task:
+
+                def left(row: Expr) -> Callable[..., Expr]:
+                    corner = self._corner(row, kit.shape_of(source))
+                    first = loops.let(corner + problem.group(task.part) * self.words)
+                    return lambda *at: flat(source, first + sum(map(operator.mul, at, strides)))
+
+                def store(row: Expr, column: Expr, total: Expr) -> None:
+                    problem.store(loops, finish, self._place(row), task.part, column, total)
+
+                order.multiply(loops, task, left, packed, store)
+
+        return Plan([data, tiling.pack([problem.parts], [*conv.taps, self.words], weight)], write)
+
+    def _place(self, row: Expr) -> list[Expr]:
+        return unravel(row, [kit.maximum(extent, 1) for extent in self.problem.places])
+
+    def _corner(self, row: Expr, shape: Sequence[Extent]) -> Expr:
+        """Where the window of a row starts in the padded data."""
+        slides = self.problem.conv.slides
+        if all(is_just(slide.taps, 1) and slide.stride == 1 for slide in slides):
+            return row * shape[-1]
+        n, *place = self._place(row)
+        return ravel([n, *[i * slide.stride for i, slide in zip(place, slides)], 0], shape)
+
+    def _reduction(self, shape: Sequence[Extent]) -> tuple[list[Extent], list[Extent]]:
+        """The loops over taps and channels, and their strides. Contiguous ones become one."""
+        steps, strides = [self.words], [1]
+        for axis, slide in reversed(list(enumerate(self.problem.conv.slides, 1))):
+            stride = slide.dilation * math.prod(shape[axis + 1 :])
+            if is_just(slide.taps, 1) or kit.same(stride, steps[0] * strides[0]):
+                steps[0] *= slide.taps
+            else:
+                steps.insert(0, slide.taps)
+                strides.insert(0, stride)
+        return steps, strides

@@ -1,0 +1,147 @@
+"""Windows that treat each channel alone, over channels-last data: depthwise convolution, pooling.
+
+A task is a run of neighbouring windows along the last spatial axis. For each vector of channels,
+it keeps a total for each window in a register, and loads each input once for all that cover it.
+Padding is never written: rows outside the data are skipped, and columns are masked.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from relay2py.ir.types import itemsize
+from relay2py.kernels.nests import unravel
+from relay2py.kernels.schedules import machine
+from relay2py.kernels.schedules.order import guess_work
+from relay2py.kernels.schedules.tile import guess, window_start
+from relay2py.kernels.schedules.vectors import Register, lanes_inside, lanes_loop, prefetch
+from relay2py.kernels.site import Site
+from relay2py.ops import kit
+from relay2py.ops.kit import Expr, Extent, ceil_div
+from relay2py.ops.loops import Buffer, Loops
+from relay2py.ops.nn.window import Slide
+from relay2py.ops.positions import clamp, ravel
+
+
+@dataclass(frozen=True)
+class Fold:
+    """How a window's inputs become its result. A place is an index but for the channel."""
+
+    start: Callable[[Sequence[Expr]], Expr]  # Of the place.
+    padding: Expr
+    add: Callable[[Expr, Expr, Sequence[Expr], Expr], Expr]  # (total, input, taps, channel)
+    store: Callable[[Sequence[Expr], Expr, Expr], None]  # (place, channel, total)
+
+
+@dataclass(frozen=True)
+class Windows:
+    batch: Sequence[Extent]  # The axes before the spatial ones.
+    slides: Sequence[Slide]
+    channels: int
+    lanes: int
+    run: int
+    unrolled: bool  # Whether the taps along the last axis are.
+    prefetch: bool
+
+    def write(self, loops: Loops, data: Buffer, fold: Fold) -> None:
+        *rows, last = self.slides
+        grid = [*self.batch, *[slide.out for slide in rows], ceil_div(last.out, self.run)]
+        vectors = ceil_div(self.channels, self.lanes)
+        work = math.prod([*grid, self.run, vectors, *[slide.taps for slide in self.slides]])
+        with loops.parallel(math.prod(grid), guess_work(work)) as task:
+            *place, run = unravel(task, [kit.maximum(extent, 1) for extent in grid])
+            place = [loops.let(at) for at in (*place, window_start(run, self.run, last.out))]
+            with loops.serial(vectors) as vector:
+                first = loops.let(window_start(vector, self.lanes, self.channels))
+                if self.prefetch:
+                    self._fetch_next(loops, data, place, vector)
+                self._write_run(loops, data, fold, place, first)
+
+    def _write_run(
+        self, loops: Loops, data: Buffer, fold: Fold, place: list[Expr], first: Expr
+    ) -> None:
+        places = [[*place[:-1], place[-1] + i] for i in range(self.run)]
+        totals = [Register(loops, fold.start(at), self.lanes) for at in places]
+        last = self.slides[-1]
+        with self._taps(loops, place) as (taps, row), lanes_loop(loops, self.lanes) as lane:
+            channel = first + lane
+            if not self.unrolled:
+                totals[0][lane] = fold.add(totals[0][lane], data[*row, channel], taps, channel)
+            for offset, uses in self._columns().items():
+                column = last.source(place[-1], 0) + offset
+                if last.before <= offset < self._reach - last.overhang:
+                    value = data[*row, column, channel]
+                else:
+                    within = lanes_inside(column, last.size, lane, self.lanes)
+                    value = tirx.Select(
+                        within, data[*row, clamp(column, last.size), channel], fold.padding
+                    )
+                value = loops.let(value)
+                for i, tap in uses:
+                    totals[i][lane] = fold.add(totals[i][lane], value, [*taps, tap], channel)
+        for at, total in zip(places, totals):
+            with lanes_loop(loops, self.lanes) as lane:
+                fold.store(at, first + lane, total[lane])
+
+    @property
+    def _reach(self) -> Extent:
+        """How many columns a run covers."""
+        return (self.run - 1) * self.slides[-1].stride + self.slides[-1].span
+
+    def _columns(self) -> dict[int, list[tuple[int, int]]]:
+        """For each column that an unrolled run reads, the windows and taps that fall on it."""
+        last, found = self.slides[-1], defaultdict(list)
+        for i in range(self.run if self.unrolled else 0):
+            for tap in range(last.taps):
+                found[last.offset(i, tap)].append((i, tap))
+        return dict(sorted(found.items()))
+
+    @contextmanager
+    def _taps(self, loops: Loops, place: list[Expr]) -> Iterator[tuple[list[Expr], list[Expr]]]:
+        """Loops over the taps that fall on the data and are not unrolled, and where they fall."""
+        taps, row = [], place[: len(self.batch)]
+        looped = self.slides[:-1] if self.unrolled else self.slides
+        with ExitStack() as stack:
+            for slide, at in zip(looped, place[len(self.batch) :]):
+                skipped = kit.maximum(ceil_div(-slide.source(at, 0), slide.dilation), 0)
+                count = slide.count(at, include_pad=False)
+                taps.append(stack.enter_context(loops.serial(count)) + skipped)
+                row.append(loops.let(slide.source(at, taps[-1])))
+            yield taps, row
+
+    def _fetch_next(self, loops: Loops, data: Buffer, place: list[Expr], vector: Expr) -> None:
+        """Fetch a share of the rows that the next run is the first to read.
+
+        A run reads each of its columns a vector at a time, a pattern that hardware follows badly.
+        """
+        *batch, row, column = place
+        down, across = self.slides
+        words = self.run * across.stride * self.lanes
+        for tap in range(max(down.taps - down.stride, 0), down.taps):
+            corner = [*batch, down.source(row, tap), across.source(column, 0) + self._reach, 0]
+            first = ravel(corner, kit.shape_of(data)) + vector * words
+            for offset in range(0, words, machine.LINE_BYTES // itemsize(str(data.dtype))):
+                prefetch(loops, data, first + offset)
+
+
+def choose_windows(
+    site: Site, batch: Sequence[Extent], slides: Sequence[Slide], channels: int, lanes: int
+) -> Windows:
+    last = slides[-1]
+    unrolled = isinstance(last.taps, int) and last.taps <= machine.MAX_UNROLLED_TAPS
+    runs = [1]
+    if unrolled and isinstance(last.out, int):
+        # Beside the totals: a weight for each tap, an input and a mask.
+        longest = max(min(machine.MAX_RUN, site.cpu.registers - last.taps - 2, last.out), 1)
+        runs = sorted(range(1, longest + 1), key=lambda run: ceil_div(last.out, run) * (run + 1))
+    run = site.choose("run", runs[: machine.OFFERED_TILES])
+    large = math.prod(guess(slide.size) for slide in slides) * channels * machine.WORD_BYTES
+    worthwhile = run > 1 and len(slides) == 2 and isinstance(slides[0].taps, int)
+    fetch = worthwhile and large > machine.L2_BYTES // 2 and site.choose("prefetch", [True, False])
+    return Windows(batch, slides, channels, min(lanes, channels), run, unrolled, fetch)

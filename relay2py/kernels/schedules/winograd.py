@@ -1,0 +1,263 @@
+"""Winograd's convolution for 3x3 windows of stride 1: F(4x4, 3x3) and F(2x2, 3x3).
+
+The image is cut into overlapping patches, 6x6 or 4x4, that give 4x4 or 2x2 outputs each. Patches
+and weights are transformed so that the convolution becomes one matrix product for each point of a
+patch, with 4 or 2.25 times fewer multiplications, and 4 or 1.8 times more weights to fetch.
+
+Patches go through the three steps in batches. Where the weights are few, each thread takes batches
+small enough for its own L2. Otherwise the threads share each step, and read the weights once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from relay2py.kernels.nests import unravel
+from relay2py.kernels.schedules import machine
+from relay2py.kernels.schedules.arithmetic import FLOAT32
+from relay2py.kernels.schedules.convolution import Convolution
+from relay2py.kernels.schedules.order import Order, choose_order, guess_work, product_cycles
+from relay2py.kernels.schedules.tile import Tiling, tilings, window_start
+from relay2py.kernels.schedules.transforms import F2, F4, TAPS, Transform
+from relay2py.kernels.schedules.vectors import lanes_inside
+from relay2py.kernels.site import Finish, Plan, Site
+from relay2py.ops import kit
+from relay2py.ops.kit import Expr, Extent, Tensor, ceil_div
+from relay2py.ops.loops import Buffer, Loops
+from relay2py.ops.nn.window import Slide
+from relay2py.ops.positions import clamp, is_just
+
+
+def winograd_options(site: Site, problem: Convolution) -> list[Winograd]:
+    """For each transform, the best way with threads that share a batch, and with their own."""
+    conv = problem.conv
+    channels = (conv.in_channels, conv.out_channels)
+    if not (
+        site.level >= 2
+        and problem.arithmetic == FLOAT32
+        and conv.groups == 1
+        and not any(is_just(slide.size, 0) for slide in conv.slides)
+        and len(conv.slides) == 2
+        and all(is_just(s.taps, TAPS) and s.stride == s.dilation == 1 for s in conv.slides)
+        and all(isinstance(count, int) and count >= site.cpu.lanes for count in channels)
+    ):
+        return []
+    found = []
+    for transform in (F4, F2):
+        size = transform.points * sum(channels) * machine.WORD_BYTES
+        most = max(machine.SHARED_SCRATCH_BYTES // size, 1)
+        expected = _expected(problem, transform)
+        found.append(
+            Winograd(site, problem, transform, ceil_div(expected, ceil_div(expected, most)), False)
+        )
+        batches = range(1, min(machine.OWN_SCRATCH_BYTES // size, expected // 2) + 1)
+        if own := [Winograd(site, problem, transform, batch, True) for batch in batches]:
+            found.append(min(own, key=Winograd.cycles))
+    return found
+
+
+def _patch_grid(problem: Convolution, transform: Transform) -> list[Extent]:
+    batch, *sizes = problem.places
+    return [batch, *[ceil_div(size, transform.outputs) for size in sizes]]
+
+
+def _count_patches(problem: Convolution, transform: Transform) -> Extent:
+    return math.prod(_patch_grid(problem, transform))
+
+
+def _expected(problem: Convolution, transform: Transform) -> int:
+    """The patches to reckon with, which for a symbolic count are those of a likely shape."""
+    return math.prod(
+        ceil_div(extent, step)
+        for extent, step in zip(problem.likely_places, (1, transform.outputs, transform.outputs))
+    )
+
+
+@dataclass(frozen=True)
+class Winograd:
+    site: Site
+    problem: Convolution
+    transform: Transform
+    batch: int  # In patches.
+    own: bool  # Whether each thread has batches of its own.
+
+    def __str__(self) -> str:
+        return f"winograd {self.transform.outputs}, {self.batch} {'each' if self.own else 'shared'}"
+
+    @property
+    def patches(self) -> Extent:
+        return _count_patches(self.problem, self.transform)
+
+    def _tilings(self) -> list[Tiling]:
+        return tilings(self.site.cpu, self.batch, self.problem.conv.out_channels)
+
+    def cycles(self) -> float:
+        conv, points, tiling = self.problem.conv, self.transform.points, self._tilings()[0]
+        weights = points * conv.in_channels * conv.out_channels
+        cached = weights * machine.WORD_BYTES <= machine.L3_BYTES // 2
+        rates = [machine.MEMORY_BYTES_PER_CYCLE] * 2
+        if cached:
+            rates[1] = machine.L3_BYTES_PER_CYCLE
+        first, later = (product_cycles(tiling, points, conv.in_channels, rate) for rate in rates)
+        words = points * self.batch * (conv.in_channels + conv.out_channels)
+        near = words * machine.WORD_BYTES <= machine.OWN_SCRATCH_BYTES
+        each = machine.TRANSFORM_CYCLES if near else machine.L3_TRANSFORM_CYCLES
+        batches = ceil_div(_expected(self.problem, self.transform), self.batch)
+        if self.own:
+            batches = ceil_div(batches, machine.ASSUMED_THREADS) * machine.ASSUMED_THREADS
+        packing = 0 if self.site.constant[1] else 2 * weights * machine.PACK_CYCLES
+        return first + (batches - 1) * later + batches * each * words / tiling.lanes + packing
+
+    def plan(self) -> Plan:
+        tiling, points = self.site.choose("tile", self._tilings()), self.transform.points
+        order = choose_order(self.site, tiling, points, [self.problem.conv.in_channels], apart=True)
+
+        def write(loops: Loops, finish: Finish, data: Buffer, packed: Buffer) -> None:
+            batches = ceil_div(self.patches, self.batch)
+            work = guess_work(self.patches * points * order.panel_words) if self.own else 0
+            with loops.parallel(batches, work) as batch:
+                first = loops.let(window_start(batch, self.batch, self.patches))
+                _Batch(self, loops, first).write(order, data, packed, finish)
+
+        return Plan([self.problem.channels_last(padded=False), self._weights(tiling)], write)
+
+    def _weights(self, tiling: Tiling) -> Tensor:
+        channels, transform = self.problem.conv.in_channels, self.transform
+        # Packed first, so that the transform works on whole vectors.
+        raw = tiling.pack(
+            [TAPS, TAPS],
+            [channels],
+            lambda y, x, c, column: self.problem.weight(0, column, c, y, x),
+        )
+
+        def element(point: Expr, *at: Expr) -> Expr:
+            rows = [[raw(y, x, *at) for x in range(TAPS)] for y in range(TAPS)]
+            row, column = point // transform.inputs, point % transform.inputs
+            return transform.weight(row, [transform.weight(column, taps) for taps in rows])
+
+        return kit.compute(
+            [transform.points, tiling.panels, channels, tiling.width], element, "winograd"
+        )
+
+
+class _Batch:
+    """The three steps for the patches from `first` on."""
+
+    def __init__(self, plan: Winograd, loops: Loops, first: Expr) -> None:
+        self.plan, self.loops, self.first = plan, loops, first
+        self.transform, self.conv, self.lanes = (
+            plan.transform,
+            plan.problem.conv,
+            plan.site.cpu.lanes,
+        )
+
+    def write(self, order: Order, data: Buffer, packed: Buffer, finish: Finish) -> None:
+        loops, depth, width = self.loops, self.conv.in_channels, self.conv.out_channels
+        inputs, products = self._scratch(depth), self._scratch(width)
+        self._transform_inputs(data, inputs)
+        with order.tasks(loops, threads=not self.plan.own) as task:
+
+            def left(patch: Expr) -> Callable[[Expr], Expr]:
+                return lambda channel: inputs[task.part, patch * depth + channel]
+
+            def store(patch: Expr, column: Expr, total: Expr) -> None:
+                loops.store(products, [task.part, patch * width + column], total)
+
+            order.multiply(loops, task, left, packed, store)
+        self._transform_outputs(products, finish)
+
+    def _scratch(self, channels: int) -> Buffer:
+        # An odd number of lines apart, or all points of a patch would fall in a few cache sets.
+        lines = ceil_div(self.plan.batch * channels, machine.LINE_WORDS) | 1
+        return self.loops.buffer([self.transform.points, lines * machine.LINE_WORDS], "float32")
+
+    @contextmanager
+    def _each_patch(self, channels: int) -> Iterator[tuple[Expr, Expr, list[Expr]]]:
+        """A patch's place in the batch, its image, and the corner of its outputs."""
+        plan, loops = self.plan, self.loops
+        vectors = plan.batch * self.transform.points * channels // self.lanes
+        with loops.parallel(plan.batch, 0 if plan.own else vectors * machine.TRANSFORM_CYCLES) as i:
+            patch = self.first + i
+            if not isinstance(plan.patches, int):
+                patch = kit.minimum(patch, plan.patches - 1)
+            grid = [kit.maximum(extent, 1) for extent in _patch_grid(plan.problem, self.transform)]
+            n, *corner = unravel(loops.let(patch), grid)
+            yield i, loops.let(n), [loops.let(at * self.transform.outputs) for at in corner]
+
+    @contextmanager
+    def _each_vector(self, channels: int) -> Iterator[tuple[Expr, Expr]]:
+        loops = self.loops
+        with loops.serial(ceil_div(channels, self.lanes)) as vector:
+            first = loops.let(window_start(vector, self.lanes, channels))
+            with loops.vector(self.lanes) as lane:
+                yield first + lane, lane
+
+    def _overshoot(self, slide: Slide) -> int:
+        """How many outputs of the last patch may lie beyond the result."""
+        outputs = self.transform.outputs
+        return -slide.out % outputs if isinstance(slide.out, int) else outputs - 1
+
+    def _sources(self, slide: Slide, corner: Expr) -> list[tuple[Expr, Expr | None]]:
+        """For each input along one axis of a patch: where to read, and where it is if it may be padding."""
+        found: list[tuple[Expr, Expr | None]] = []
+        safe = range(slide.before, self.transform.inputs - slide.after - self._overshoot(slide))
+        for step in range(self.transform.inputs):
+            at = corner + step - slide.before
+            found.append(
+                (at, None) if step in safe else (self.loops.let(clamp(at, slide.size)), at)
+            )
+        return found
+
+    def _transform_inputs(self, data: Buffer, inputs: Buffer) -> None:
+        loops, channels = self.loops, self.conv.in_channels
+        zero = kit.const(0, "float32")
+        with self._each_patch(channels) as (patch, n, corner):
+            rows, columns = map(self._sources, self.conv.slides, corner)
+            with self._each_vector(channels) as (channel, lane):
+
+                def masked(value: Expr, axis: int, at: Expr | None) -> Expr:
+                    if at is None:
+                        return value
+                    size = self.conv.slides[axis].size
+                    return tirx.Select(lanes_inside(at, size, lane, self.lanes), value, zero)
+
+                halfway = []
+                for y, row in rows:
+                    values = [masked(data[n, y, x, channel], 1, column) for x, column in columns]
+                    along = self.transform.input(loops.let, [loops.let(v) for v in values])
+                    halfway.append([loops.let(masked(value, 0, row)) for value in along])
+                for x, values in enumerate(zip(*halfway)):
+                    for y, value in enumerate(self.transform.input(loops.let, values)):
+                        point = y * self.transform.inputs + x
+                        loops.store(inputs, [point, patch * channels + channel], value)
+
+    def _transform_outputs(self, products: Buffer, finish: Finish) -> None:
+        loops, channels, side = self.loops, self.conv.out_channels, self.transform.inputs
+        with (
+            self._each_patch(channels) as (patch, n, (top, left)),
+            self._each_vector(channels) as (channel, _),
+        ):
+            halfway = []
+            for x in range(side):
+                values = [
+                    loops.let(products[y * side + x, patch * channels + channel])
+                    for y in range(side)
+                ]
+                halfway.append([loops.let(v) for v in self.transform.output(loops.let, values)])
+            for y, values in enumerate(zip(*halfway)):
+                with self._if_within(0, top, y):
+                    for x, total in enumerate(self.transform.output(loops.let, values)):
+                        with self._if_within(1, left, x):
+                            place = (n, top + y, left + x)
+                            self.plan.problem.store(loops, finish, place, 0, channel, total)
+
+    def _if_within(self, axis: int, corner: Expr, step: int) -> AbstractContextManager[None]:
+        slide = self.conv.slides[axis]
+        if step < self.transform.outputs - self._overshoot(slide):
+            return nullcontext()
+        return self.loops.when(corner + step < slide.out)
