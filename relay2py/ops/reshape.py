@@ -118,7 +118,7 @@ def reshape_compute(out: TensorType, data: Tensor) -> Tensor:
     runs = _runs(old, out.shape)
 
     def element(*at: Expr) -> Expr:
-        source = {}
+        source: dict[int, Expr] = {}
         for old_axes, new_axes in runs:
             flat = ravel([at[a] for a in new_axes], [out.shape[a] for a in new_axes])
             source.update(zip(old_axes, unravel(flat, [old[a] for a in old_axes])))

@@ -27,7 +27,7 @@ from relay2py.ops.table import Builder, Fusion, define_macro, define_op, require
 Bounds: TypeAlias = tuple[Dim | None, ...]
 SliceMode: TypeAlias = Literal["end", "size"]
 
-LAST = 2**63 - 1
+HUGE = 2**61  # Beyond any extent, and safe to add to one.
 FAR = 2**31 - 1  # Frontends write this or more for "to the end", so no `?` is taken to exceed it.
 
 
@@ -43,40 +43,51 @@ def _is_far(bound: Extent, extent: Extent) -> bool:
     return isinstance(bound, int) and abs(bound) >= FAR and not isinstance(extent, int)
 
 
-# Each bound is clamped on one side only, which keeps symbolic lengths short. Where it is out of
-# range on the other, the slice is empty.
+# A static bound is clamped on one side only, which keeps symbolic lengths short; where it is out of
+# range on the other, the slice is empty. Kernels work these lengths out again in int64, so nothing
+# here may overflow for any value: that rules out `bound < 0`, which is `-bound - 1 >= 0`.
+
+
+def _tamed(value: int) -> int:
+    return max(-HUGE, min(value, HUGE))
 
 
 def _low_bound(bound: Extent, extent: Extent, least: int) -> Extent:
     if _is_far(bound, extent):
         return extent if bound > 0 else least
-    return kit.select(bound < 0, kit.maximum(bound + extent, least), bound)
+    from_start = _tamed(bound) if isinstance(bound, int) else kit.minimum(bound, extent)
+    return kit.select(bound >= 0, from_start, kit.maximum(bound + extent, least))
 
 
 def _high_bound(bound: Extent, extent: Extent, greatest: Extent) -> Extent:
     if _is_far(bound, extent):
         return greatest if bound > 0 else -1
-    return kit.select(bound < 0, bound + extent, kit.minimum(bound, greatest))
+    from_end = _tamed(bound) + extent if isinstance(bound, int) else kit.maximum(bound + extent, -1)
+    return kit.select(bound >= 0, kit.minimum(bound, greatest), from_end)
+
+
+def _count_steps(distance: Extent, step: Extent) -> Extent:
+    if isinstance(step, int):
+        return kit.ceil_div(distance, max(abs(_tamed(step)), 1))
+    stride = kit.maximum(kit.select(step >= 0, step, -kit.maximum(step, -HUGE)), 1)
+    return kit.maximum((distance - 1) // stride + 1, 0)
 
 
 def span_of(extent: Extent, begin: Extent, end: Extent, step: Extent) -> Span:
     """What Python's `begin:end:step` selects."""
-    if isinstance(step, int):
-        step = max(-(2**61), min(step, 2**61))  # Selects the same, and cannot overflow.
-    forward = step > 0
+    forward = step >= 0
     low = _low_bound(begin, extent, 0)
     high = _high_bound(begin, extent, extent - 1)
     ahead = _high_bound(end, extent, extent) - low
     behind = high - _low_bound(end, extent, -1)
     distance = kit.maximum(kit.select(forward, ahead, behind), 0)
-    stride = kit.maximum(kit.select(forward, step, -step), 1)
-    return Span(kit.select(forward, low, high), step, kit.ceil_div(distance, stride))
+    return Span(kit.select(forward, low, high), step, _count_steps(distance, step))
 
 
 def _sized_span(extent: Extent, begin: Extent, size: Extent) -> Span:
     start = _low_bound(begin, extent, 0)
     left = kit.maximum(extent - start, 0)
-    return Span(start, 1, kit.select(size < 0, left, kit.minimum(size, left)))
+    return Span(start, 1, kit.select(size >= 0, kit.minimum(size, left), left))
 
 
 def _entry(values: Sequence[Extent], position: int, default: Extent) -> Extent:
@@ -107,8 +118,8 @@ def _spans(
         step = _entry(strides, position, 1)
         require(kit.maximum(step, -step) > 0, f"the stride of axis {axis} must not be 0")
         # Unlike Python's, a backward slice with no end stops short of element 0.
-        first = _entry(begin, position, kit.select(step > 0, 0, LAST))
-        last = _entry(end, position, kit.select(step > 0, LAST, 0))
+        first = _entry(begin, position, kit.select(step >= 0, 0, HUGE))
+        last = _entry(end, position, kit.select(step >= 0, HUGE, 0))
         spans[axis] = span_of(shape[axis], first, last, step)
     return spans
 
@@ -220,16 +231,13 @@ def strided_set_type(
 
 
 def strided_set_compute(out: TensorType, data: Tensor, v: Tensor, *vectors: Tensor) -> Tensor:
-    begin, end, strides = (
-        [kit.maximum(kit.minimum(as_index(t[i]), 2**61), -(2**61)) for i in range(int(t.shape[0]))]
-        for t in vectors
-    )
+    begin, end, strides = ([as_index(t[i]) for i in range(int(t.shape[0]))] for t in vectors)
 
     def stored_span(axis: int) -> Span:
         """As 0-d tensors, which are worked out once."""
         extent, step = out.shape[axis], _entry(strides, axis, 1)
-        first = _entry(begin, axis, kit.select(step > 0, 0, extent))
-        last = _entry(end, axis, kit.select(step > 0, extent, -extent - 1))
+        first = _entry(begin, axis, kit.select(step >= 0, 0, extent))
+        last = _entry(end, axis, kit.select(step >= 0, extent, -extent - 1))
         span = span_of(extent, first, last, step)
         return Span(*[kit.compute((), lambda part=part: kit.index(part))() for part in span])  # type: ignore[misc]
 
