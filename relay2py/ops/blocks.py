@@ -74,7 +74,7 @@ def space_to_depth(
     *,
     block_size: int = 1,
     layout: ImageLayout = "NCHW",
-    mode: BlockOrder = "DCR",  # Relay accepts it, and always uses DCR.
+    mode: str = "DCR",  # Relay accepts any, and always uses DCR.
 ) -> Any:
     extents = _image(data, block_size, layout)
     extents["H"] //= block_size

@@ -16,11 +16,12 @@ from relay2py.ops.positions import (
     every,
     first_element,
     inside,
+    integer_vector,
     is_just,
-    require_integers,
     require_shape,
     split_index,
 )
+from relay2py.ops.reshape import reshaped
 from relay2py.ops.table import Builder, Fusion, define_macro, define_op, require
 
 Widths: TypeAlias = tuple[Dims, ...]  # Before and after, for each axis. A negative one crops.
@@ -119,9 +120,9 @@ def dyn_pad(
     pad_width: Widths | None = (),
     pad_mode: PadMode = "constant",
 ) -> Any:
-    require_integers(widths.type, 1)
     require_shape(widths.type, (data.type.rank, 2), "pad_width", 1)
-    flat = builder.dims(widths)
+    listed = reshaped(builder, widths, [2 * data.type.rank])
+    flat = builder.dims(integer_vector(builder, listed, "pad_width", 1))
     pairs = tuple(zip(flat[::2], flat[1::2]))
     return builder.call("nn.pad", data, pad_value, pad_width=pairs, pad_mode=pad_mode)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tvm import tirx
 
@@ -13,7 +13,7 @@ from relay2py.ir import INTEGERS, Dim, Sym, TensorType, dims
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent, Tensor, index
 from relay2py.ops.loops import Buffer, Loops
-from relay2py.ops.table import OpTypeError, require
+from relay2py.ops.table import Builder, OpTypeError, require
 
 Item = TypeVar("Item")
 
@@ -79,6 +79,12 @@ def vector_length(type_: TensorType, name: str, arg: int) -> int:
     require_integers(type_, arg)
     require_rank(type_, [1], name, arg)
     return int(type_.shape[0])
+
+
+def integer_vector(builder: Builder, tensor: Any, name: str, arg: int) -> Any:
+    """A vector that stands for an attribute, as integers: Relay also takes them as floats."""
+    require_rank(tensor.type, [1], name, arg)
+    return tensor if tensor.type.dtype in INTEGERS else builder.call("cast", tensor, dtype="int64")
 
 
 # Computes.

@@ -14,13 +14,13 @@ from relay2py.ops import kit
 from relay2py.ops.attributes import Dims, DType, Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.positions import (
+    integer_vector,
     is_just,
     ravel,
     require_extents,
     require_integers,
     require_rank,
     unravel,
-    vector_length,
 )
 from relay2py.ops.table import Builder, Fusion, OpTypeError, define_macro, define_op, require
 
@@ -224,8 +224,7 @@ def _resolve_at_run_time(shape: Dims, values: Dims, allowzero: bool) -> Dims:
 def dyn_reshape(
     builder: Builder, data: Any, shape: Any, *, newshape: Dims | None = (), allowzero: bool = False
 ) -> Any:
-    vector_length(shape.type, "newshape", 1)
-    values = builder.dims(shape)
+    values = builder.dims(integer_vector(builder, shape, "newshape", 1))
     plain = all(
         _is_extent(value) if isinstance(value, Sym) else value not in (COPY_REST, SPLIT)
         for value in values
@@ -242,9 +241,10 @@ def _axis_at_run_time(axis: Dim, rank: int) -> Dim:
 
 def dyn_squeeze(builder: Builder, data: Any, axes: Any, *, axis: Ints | None = None) -> Any:
     shape = list(data.type.shape)
-    count = vector_length(axes.type, "axis", 1)
+    given = builder.dims(integer_vector(builder, axes, "axis", 1))
+    count = len(given)
     require(count <= len(shape), f"{data.type} has fewer than {count} axes to remove", arg=1)
-    pending = [_axis_at_run_time(value, len(shape)) for value in builder.dims(axes)]
+    pending = [_axis_at_run_time(value, len(shape)) for value in given]
     while pending:
         gone, *pending = pending
         distinct = [1 - dims.equal(other, gone) for other in pending]

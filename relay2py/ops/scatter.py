@@ -27,6 +27,7 @@ from relay2py.ops.positions import (
     fault_outside,
     fill_with_zeros,
     inside,
+    integer_vector,
     replaced,
     require_extents,
     require_integers,
@@ -34,7 +35,6 @@ from relay2py.ops.positions import (
     require_same_dtype,
     require_shape,
     unravel,
-    vector_length,
 )
 from relay2py.ops.reshape import reshaped
 from relay2py.ops.table import Builder, define_macro, define_op, require
@@ -188,7 +188,7 @@ def sparse_to_dense(
 def dyn_sparse_to_dense(
     builder: Builder, sparse_indices: Any, sparse_values: Any, default_value: Any, output_shape: Any
 ) -> Any:
-    vector_length(output_shape.type, "output_shape", 3)
+    output_shape = integer_vector(builder, output_shape, "output_shape", 3)
     inputs = (sparse_indices, sparse_values, default_value)
     return builder.call("sparse_to_dense", *inputs, output_shape=builder.extents(output_shape))
 

@@ -17,6 +17,7 @@ from relay2py.ops.positions import (
     distinct_axes,
     every,
     inside,
+    integer_vector,
     require_rank,
     require_same_dtype,
     vector_length,
@@ -169,10 +170,11 @@ def dyn_strided_slice(
     slice_mode: SliceMode = "end",
 ) -> Any:
     given = {"begin": starts, "end": stops, "strides": steps}
+    bounds = {}
     for arg, (name, vector) in enumerate(given.items(), 1):
-        length = vector_length(vector.type, name, arg)
+        bounds[name] = builder.dims(integer_vector(builder, vector, name, arg))
+        length = len(bounds[name])
         require(length <= data.type.rank, f"{name} has {length} items for {data.type}", arg=arg)
-    bounds = {name: builder.dims(vector) for name, vector in given.items()}
     return builder.call("strided_slice", data, slice_mode=slice_mode, **bounds)
 
 

@@ -11,12 +11,12 @@ from relay2py.ops import kit
 from relay2py.ops.attributes import Dims, DType
 from relay2py.ops.kit import Expr, Tensor
 from relay2py.ops.positions import (
+    integer_vector,
     is_just,
     replaced,
     require_extents,
     required_axis,
     split_index,
-    vector_length,
 )
 from relay2py.ops.table import Builder, Fusion, define_macro, define_op, require
 
@@ -50,7 +50,7 @@ def broadcast_to_like(builder: Builder, data: Any, broadcast_type: Any) -> Any:
 def dyn_broadcast_to(
     builder: Builder, data: Any, newshape: Any, *, shape: Dims | None = None, dtype: DType = ""
 ) -> Any:
-    vector_length(newshape.type, "shape", 1)
+    newshape = integer_vector(builder, newshape, "shape", 1)
     return builder.call("broadcast_to", data, shape=builder.extents(newshape))
 
 
@@ -89,7 +89,7 @@ def tile_fold(out: TensorType, data: np.ndarray, *, reps: Dims) -> np.ndarray:
 
 
 def dyn_tile(builder: Builder, data: Any, counts: Any, *, reps: Dims | None = ()) -> Any:
-    vector_length(counts.type, "reps", 1)
+    counts = integer_vector(builder, counts, "reps", 1)
     return builder.call("tile", data, reps=builder.extents(counts))
 
 
