@@ -98,6 +98,6 @@ def _depthwise(site: Site, problem: Convolution) -> Plan:
             problem.store(loops, finish, place, 0, channel, total)
 
         padding = kit.const(0, str(inputs.dtype))
-        windows.write(loops, inputs, Fold(lambda _: kit.const(0, dtype), padding, add, store))
+        windows.write(loops, inputs, Fold(kit.const(0, dtype), padding, add, store))
 
     return Plan([data, weights], write)

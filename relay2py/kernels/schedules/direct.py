@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from relay2py.kernels.nests import unravel
 from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.convolution import Convolution
-from relay2py.kernels.schedules.order import choose_order, product_cycles
+from relay2py.kernels.schedules.order import choose_order, divisors, product_cycles
 from relay2py.kernels.schedules.tile import Tiling, guess, tilings
 from relay2py.kernels.schedules.vectors import flat
 from relay2py.kernels.site import Finish, Plan, Site
@@ -62,29 +62,27 @@ class Direct:
             return problem.arithmetic.word(element, position, conv.in_per_group)
 
         def write(loops: Loops, finish: Finish, source: Buffer, packed: Buffer) -> None:
+            places, shape = divisors(loops, problem.places), divisors(loops, kit.shape_of(source))
             with order.tasks(loops) as task:
 
                 def left(row: Expr) -> Callable[..., Expr]:
-                    corner = self._corner(row, kit.shape_of(source))
+                    corner = self._corner(row, places, shape)
                     first = loops.let(corner + problem.group(task.part) * self.words)
                     return lambda *at: flat(source, first + sum(map(operator.mul, at, strides)))
 
                 def store(row: Expr, column: Expr, total: Expr) -> None:
-                    problem.store(loops, finish, self._place(row), task.part, column, total)
+                    problem.store(loops, finish, unravel(row, places), task.part, column, total)
 
                 order.multiply(loops, task, left, packed, store)
 
         return Plan([data, tiling.pack([problem.parts], [*conv.taps, self.words], weight)], write)
 
-    def _place(self, row: Expr) -> list[Expr]:
-        return unravel(row, [kit.maximum(extent, 1) for extent in self.problem.places])
-
-    def _corner(self, row: Expr, shape: Sequence[Extent]) -> Expr:
+    def _corner(self, row: Expr, places: Sequence[Extent], shape: Sequence[Extent]) -> Expr:
         """Where the window of a row starts in the padded data."""
         slides = self.problem.conv.slides
         if all(is_just(slide.taps, 1) and slide.stride == 1 for slide in slides):
             return row * shape[-1]
-        n, *place = self._place(row)
+        n, *place = unravel(row, places)
         return ravel([n, *[i * slide.stride for i, slide in zip(place, slides)], 0], shape)
 
     def _reduction(self, shape: Sequence[Extent]) -> tuple[list[Extent], list[Extent]]:

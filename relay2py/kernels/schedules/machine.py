@@ -41,3 +41,20 @@ ASSUMED_SIDE = 28  # Of an image whose size is symbolic.
 
 MAX_RUN = 8  # Neighbouring windows of a depthwise convolution or a pool that share their loads.
 MAX_UNROLLED_TAPS = 11
+
+# Vectors that are worked on together. One alone would leave the core waiting on each step of a
+# sum or a polynomial, and more than this would not fit in 16 registers.
+CHAINS = 4
+
+# Matrix products. Where there are several values, the first is used and tuning tries the others.
+MATMUL_FEW_ROWS = 8  # Up to here, packing an operand on each call costs more than it saves.
+MATMUL_DEPTHS = (384, 256, 512, 1024, 1 << 30)  # The most steps in a block of the reduction.
+MATMUL_ROWS = 192  # The most rows in a block.
+MATMUL_TASKS = 12  # The fewest tasks. It splits evenly among 2, 3, 4 and 6 threads.
+MATMUL_UNROLLS = (4, 2, 8, 1)
+
+ATTENTION_VECTORS = (2, 4, 1)  # The most vectors of queries in a task.
+ATTENTION_QUERIES = 16  # With short vectors, it takes more of them to fill a tile.
+
+SOFTMAX_ELEMENTS_PER_CYCLE = 1
+NORM_ELEMENTS_PER_CYCLE = 2

@@ -14,8 +14,10 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
+from relay2py.kernels.nests import unravel
 from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.sweeps import pinned
 from relay2py.kernels.schedules.tile import Left, Store, Tiling, guess
@@ -53,17 +55,14 @@ class Order:
     @contextmanager
     def tasks(self, loops: Loops, *, threads: bool = True) -> Iterator[Task]:
         tiling, block = self.tiling, self.block
-        count = self.parts * tiling.panels // block * tiling.strips
-        work = count * block * self.panel_words * tiling.height // tiling.lanes
-        with loops.parallel(count, guess_work(work) if threads else 0) as task:
-            which, strip = _divmod(loops, task, tiling.strips)
+        grid = [self.parts * tiling.panels // block, tiling.strips]
+        work = math.prod(grid) * block * self.panel_words * tiling.height // tiling.lanes
+        with loops.parallel(math.prod(grid), guess_work(work) if threads else 0) as task:
+            which, strip = split_task(loops, task, grid)
             with loops.serial(block) as i:
-                panel = which * block + i
-                part, panel = (
-                    _divmod(loops, panel, tiling.panels)
-                    if self.parts > 1
-                    else (kit.index(0), panel)
-                )
+                part, panel = kit.index(0), which * block + i
+                if self.parts > 1:
+                    part, panel = split_task(loops, panel, [self.parts, tiling.panels])
                 yield Task(part, strip, panel, which, strip * block + i)
 
     def multiply(self, loops: Loops, task: Task, left: Left, packed: Buffer, finish: Store) -> None:
@@ -74,7 +73,7 @@ class Order:
             return flat(packed, panel + ravel(at, [*self.steps, tiling.width]))
 
         # The tiles of a block share out the next one, and each step fetches `pace` words.
-        strips = kit.maximum(tiling.strips, 1)
+        (strips,) = divisors(loops, [tiling.strips])
         share, pace = self.panel_words // strips, ceil_div(tiling.width, strips)
         ahead = loops.let((task.block + 1) * self.block * self.panel_words + task.position * share)
         lines = ceil_div(pace * self.unroll, machine.LINE_WORDS) if isinstance(pace, int) else 1
@@ -98,10 +97,15 @@ class Order:
         )
 
 
-def _divmod(loops: Loops, flat: Expr, extent: Extent) -> tuple[Expr, Expr]:
-    # TVM refuses to divide by an extent that it can show to be 0, even in dead code.
-    divisor = pinned(loops, kit.maximum(extent, 1))
-    return loops.let(flat // divisor), loops.let(flat % divisor)
+def divisors(loops: Loops, shape: Sequence[Extent]) -> list[Extent]:
+    """Extents to divide by. TVM refuses one that it can show to be 0, even in dead code."""
+    return [pinned(loops, kit.maximum(extent, 1)) for extent in shape]
+
+
+def split_task(loops: Loops, task: Expr, shape: Sequence[Extent]) -> list[Expr]:
+    """An index of `shape`. Static quotients stay visible, so that TVM can put them together again."""
+    name = loops.let if all(isinstance(e, int) for e in shape) else partial(pinned, loops)
+    return [name(at) for at in unravel(task, divisors(loops, shape))]
 
 
 def guess_work(work: Extent) -> int:
@@ -120,7 +124,10 @@ def choose_order(
     blocks = [_divisor(panels, size) for size in sizes]
     block = site.choose("block", list(dict.fromkeys(blocks)))
     last = steps[-1] if isinstance(steps[-1], int) else 1
-    unroll = site.choose("unroll", [n for n in machine.UNROLLS if last % n == 0])
+    unrolls = [count for count in machine.UNROLLS if last % count == 0]
+    # Given several steps, LLVM regroups integer sums, or loads too early for Arm, and spills.
+    safe = site.cpu.is_x86 and not tiling.arithmetic.temporaries
+    unroll = site.choose("unroll", unrolls if safe else unrolls[::-1])
     # One strip reads its weights once and in order, which the hardware foresees.
     worthwhile = guess(tiling.strips) > 1 and parts * guess(tiling.panels) > block
     return Order(

@@ -5,7 +5,6 @@ Global and adaptive pooling need no schedule: their plain loop nests run along t
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from tvm import tirx
@@ -41,7 +40,7 @@ def pooling(site: Site) -> Plan | None:
 
     def write(loops: Loops, finish: Finish, source: Buffer) -> None:
         if is_max:
-            fold = _greatest(pool, dtype, finish)
+            fold = _greatest(dtype, finish)
         else:
             fold = _average(pool, finish, include_pad=site.attrs["count_include_pad"])
         windows.write(loops, source, fold)
@@ -49,14 +48,9 @@ def pooling(site: Site) -> Plan | None:
     return Plan([data], write)
 
 
-def _greatest(pool: Pool, dtype: str, finish: Finish) -> Fold:
-    def start(place: Sequence[Expr]) -> Expr:
-        # Padding that is skipped still counts, as the lowest finite number.
-        whole = kit.equal(kit.index(pool.count(place, include_pad=False)), math.prod(pool.taps))
-        return tirx.Select(whole, arith.lowest(dtype), lowest_finite(dtype))
-
+def _greatest(dtype: str, finish: Finish) -> Fold:
     return Fold(
-        start,
+        arith.number(arith.lowest(dtype), dtype),
         lowest_finite(dtype),
         lambda total, value, taps, channel: arith.maximum(value, total),
         lambda place, channel, total: finish([*place, channel], total),
@@ -69,4 +63,4 @@ def _average(pool: Pool, finish: Finish, *, include_pad: bool) -> Fold:
         finish([*place, channel], tirx.Div(total, count))
 
     zero = kit.const(0, "float32")
-    return Fold(lambda _: zero, zero, lambda total, value, *_: tirx.Add(total, value), store)
+    return Fold(zero, zero, lambda total, value, *_: tirx.Add(total, value), store)

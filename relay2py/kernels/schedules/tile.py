@@ -29,6 +29,7 @@ from tvm import tirx
 
 from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.arithmetic import FLOAT32, Arithmetic
+from relay2py.kernels.schedules.sweeps import pinned
 from relay2py.kernels.schedules.vectors import Register, lanes_loop, span, vector_of
 from relay2py.kernels.target import Cpu
 from relay2py.ops import kit
@@ -142,10 +143,11 @@ class Tiling:
         `each_step(*steps)` may add statements to it, such as a prefetch.
         """
         first, column = loops.let(self.first_row(strip)), loops.let(self.first_column(panel))
+        name = loops.let if isinstance(self.rows, int) else partial(pinned, loops)
         zero = kit.const(0, self.arithmetic.dtype)
 
         def write(height: int) -> None:
-            rows = [loops.let(self._clamped(first + i)) for i in range(height)]
+            rows = [name(self._clamped(first + i)) for i in range(height)]
             readers = [left(row) for row in rows]
             totals = [
                 [Register(loops, zero, self.lanes) for _ in range(self.vectors)] for _ in rows

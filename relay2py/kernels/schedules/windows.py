@@ -16,9 +16,8 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from relay2py.ir.types import itemsize
-from relay2py.kernels.nests import unravel
 from relay2py.kernels.schedules import machine
-from relay2py.kernels.schedules.order import guess_work
+from relay2py.kernels.schedules.order import guess_work, split_task
 from relay2py.kernels.schedules.tile import guess, window_start
 from relay2py.kernels.schedules.vectors import Register, lanes_inside, lanes_loop, prefetch
 from relay2py.kernels.site import Site
@@ -26,15 +25,15 @@ from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent, ceil_div
 from relay2py.ops.loops import Buffer, Loops
 from relay2py.ops.nn.window import Slide
-from relay2py.ops.positions import clamp, ravel
+from relay2py.ops.positions import clamp, every, ravel
 
 
 @dataclass(frozen=True)
 class Fold:
     """How a window's inputs become its result. A place is an index but for the channel."""
 
-    start: Callable[[Sequence[Expr]], Expr]  # Of the place.
-    padding: Expr
+    start: Expr
+    padding: Expr  # Also the total of any number of padded inputs.
     add: Callable[[Expr, Expr, Sequence[Expr], Expr], Expr]  # (total, input, taps, channel)
     store: Callable[[Sequence[Expr], Expr, Expr], None]  # (place, channel, total)
 
@@ -55,8 +54,8 @@ class Windows:
         vectors = ceil_div(self.channels, self.lanes)
         work = math.prod([*grid, self.run, vectors, *[slide.taps for slide in self.slides]])
         with loops.parallel(math.prod(grid), guess_work(work)) as task:
-            *place, run = unravel(task, [kit.maximum(extent, 1) for extent in grid])
-            place = [loops.let(at) for at in (*place, window_start(run, self.run, last.out))]
+            *place, run = split_task(loops, task, grid)
+            place = [*place, loops.let(window_start(run, self.run, last.out))]
             with loops.serial(vectors) as vector:
                 first = loops.let(window_start(vector, self.lanes, self.channels))
                 if self.prefetch:
@@ -67,7 +66,12 @@ class Windows:
         self, loops: Loops, data: Buffer, fold: Fold, place: list[Expr], first: Expr
     ) -> None:
         places = [[*place[:-1], place[-1] + i] for i in range(self.run)]
-        totals = [Register(loops, fold.start(at), self.lanes) for at in places]
+        spatial = zip(self._looped, place[len(self.batch) :])
+        whole = every([kit.equal(s.count(at, include_pad=False), s.taps) for s, at in spatial])
+        start = loops.let(
+            tirx.Select(whole, fold.start, fold.padding.astype(kit.dtype_of(fold.start)))
+        )
+        totals = [Register(loops, start, self.lanes) for _ in places]
         last = self.slides[-1]
         with self._taps(loops, place) as (taps, row), lanes_loop(loops, self.lanes) as lane:
             channel = first + lane
@@ -90,6 +94,10 @@ class Windows:
                 fold.store(at, first + lane, total[lane])
 
     @property
+    def _looped(self) -> Sequence[Slide]:
+        return self.slides[:-1] if self.unrolled else self.slides
+
+    @property
     def _reach(self) -> Extent:
         """How many columns a run covers."""
         return (self.run - 1) * self.slides[-1].stride + self.slides[-1].span
@@ -106,9 +114,8 @@ class Windows:
     def _taps(self, loops: Loops, place: list[Expr]) -> Iterator[tuple[list[Expr], list[Expr]]]:
         """Loops over the taps that fall on the data and are not unrolled, and where they fall."""
         taps, row = [], place[: len(self.batch)]
-        looped = self.slides[:-1] if self.unrolled else self.slides
         with ExitStack() as stack:
-            for slide, at in zip(looped, place[len(self.batch) :]):
+            for slide, at in zip(self._looped, place[len(self.batch) :]):
                 skipped = kit.maximum(ceil_div(-slide.source(at, 0), slide.dilation), 0)
                 count = slide.count(at, include_pad=False)
                 taps.append(stack.enter_context(loops.serial(count)) + skipped)
@@ -130,11 +137,19 @@ class Windows:
                 prefetch(loops, data, first + offset)
 
 
+def reads_data(slide: Slide) -> bool:
+    """Whether the data has an element whenever the result has one, so that clamping is safe."""
+    if isinstance(slide.size, int):
+        return slide.size > 0
+    return slide.before + slide.overhang < slide.span
+
+
 def choose_windows(
     site: Site, batch: Sequence[Extent], slides: Sequence[Slide], channels: int, lanes: int
 ) -> Windows:
     last = slides[-1]
     unrolled = isinstance(last.taps, int) and last.taps <= machine.MAX_UNROLLED_TAPS
+    unrolled = unrolled and reads_data(last)
     runs = [1]
     if unrolled and isinstance(last.out, int):
         # Beside the totals: a weight for each tap, an input and a mask.

@@ -17,14 +17,21 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from relay2py.kernels.nests import unravel
 from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.arithmetic import FLOAT32
 from relay2py.kernels.schedules.convolution import Convolution
-from relay2py.kernels.schedules.order import Order, choose_order, guess_work, product_cycles
+from relay2py.kernels.schedules.order import (
+    Order,
+    choose_order,
+    guess_work,
+    product_cycles,
+    split_task,
+)
 from relay2py.kernels.schedules.tile import Tiling, tilings, window_start
 from relay2py.kernels.schedules.transforms import F2, F4, TAPS, Transform
 from relay2py.kernels.schedules.vectors import lanes_inside
+from relay2py.kernels.schedules.sweeps import aligned, pinned
+from relay2py.kernels.schedules.windows import reads_data
 from relay2py.kernels.site import Finish, Plan, Site
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent, Tensor, ceil_div
@@ -41,9 +48,9 @@ def winograd_options(site: Site, problem: Convolution) -> list[Winograd]:
         site.level >= 2
         and problem.arithmetic == FLOAT32
         and conv.groups == 1
-        and not any(is_just(slide.size, 0) for slide in conv.slides)
         and len(conv.slides) == 2
         and all(is_just(s.taps, TAPS) and s.stride == s.dilation == 1 for s in conv.slides)
+        and all(reads_data(slide) for slide in conv.slides)
         and all(isinstance(count, int) and count >= site.cpu.lanes for count in channels)
     ):
         return []
@@ -150,11 +157,8 @@ class _Batch:
 
     def __init__(self, plan: Winograd, loops: Loops, first: Expr) -> None:
         self.plan, self.loops, self.first = plan, loops, first
-        self.transform, self.conv, self.lanes = (
-            plan.transform,
-            plan.problem.conv,
-            plan.site.cpu.lanes,
-        )
+        self.transform, self.conv = plan.transform, plan.problem.conv
+        self.lanes = plan.site.cpu.lanes
 
     def write(self, order: Order, data: Buffer, packed: Buffer, finish: Finish) -> None:
         loops, depth, width = self.loops, self.conv.in_channels, self.conv.out_channels
@@ -174,7 +178,9 @@ class _Batch:
     def _scratch(self, channels: int) -> Buffer:
         # An odd number of lines apart, or all points of a patch would fall in a few cache sets.
         lines = ceil_div(self.plan.batch * channels, machine.LINE_WORDS) | 1
-        return self.loops.buffer([self.transform.points, lines * machine.LINE_WORDS], "float32")
+        return aligned(
+            self.loops, [self.transform.points, lines * machine.LINE_WORDS], "float32", "points"
+        )
 
     @contextmanager
     def _each_patch(self, channels: int) -> Iterator[tuple[Expr, Expr, list[Expr]]]:
@@ -185,9 +191,10 @@ class _Batch:
             patch = self.first + i
             if not isinstance(plan.patches, int):
                 patch = kit.minimum(patch, plan.patches - 1)
-            grid = [kit.maximum(extent, 1) for extent in _patch_grid(plan.problem, self.transform)]
-            n, *corner = unravel(loops.let(patch), grid)
-            yield i, loops.let(n), [loops.let(at * self.transform.outputs) for at in corner]
+            n, *corner = split_task(
+                loops, pinned(loops, patch), _patch_grid(plan.problem, self.transform)
+            )
+            yield i, pinned(loops, n), [pinned(loops, at * self.transform.outputs) for at in corner]
 
     @contextmanager
     def _each_vector(self, channels: int) -> Iterator[tuple[Expr, Expr]]:
@@ -209,7 +216,7 @@ class _Batch:
         for step in range(self.transform.inputs):
             at = corner + step - slide.before
             found.append(
-                (at, None) if step in safe else (self.loops.let(clamp(at, slide.size)), at)
+                (at, None) if step in safe else (pinned(self.loops, clamp(at, slide.size)), at)
             )
         return found
 
