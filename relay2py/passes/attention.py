@@ -3,8 +3,8 @@
     %s = nn.batch_matmul(transpose(%q), transpose(%k)) / 8 + %mask
     transpose(nn.batch_matmul(nn.softmax(%s), transpose(%v)))
 
-becomes `r2p.attention(%q, %k, %v, (%mask,), scale=0.125)`, whatever reshapes lie between. It is left
-alone if anything else reads the scores, or if a mask adds to the batch.
+becomes `r2p.attention(%q, %k, %v, (%mask,), scale=0.125)`, whatever reshapes lie between. It is
+left alone if anything else reads the scores, or if a mask adds to the batch.
 """
 
 from __future__ import annotations

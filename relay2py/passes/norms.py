@@ -154,7 +154,7 @@ def _softmax(match: _Match, call: ir.Call, _: ir.TensorType) -> ir.Atom | None:
         op, total = "nn.log_softmax", match.call(match.operand(call.args[1], "log"), "sum")
     else:
         return None
-    shifted = total and match.operand(total.args[0], "exp")
+    shifted = match.operand(total.args[0], "exp") if total else None
     peak = match.centred(shifted, "max")
     if total is None or peak is None or _axis(total) != _axis(peak):
         return None

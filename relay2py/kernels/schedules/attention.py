@@ -1,7 +1,7 @@
 """Attention for one head and a few queries at a time, so that the scores never leave the cache.
 
-The queries lie along the vector lanes, and the scores are held as `[key, query]`. So keys and values
-are read where they are, and the softmax needs no sum across lanes and has no ragged edge.
+The queries lie along the vector lanes, and the scores are held as `[key, query]`. So keys and
+values are read where they are, and the softmax needs no sum across lanes and has no ragged edge.
 """
 
 from __future__ import annotations
@@ -10,16 +10,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from relay2py.kernels.schedules.sweeps import CHAINS, aligned, larger, pinned, runs
+from relay2py.kernels.schedules import machine
+from relay2py.kernels.schedules.sweeps import aligned, larger, pinned, runs
 from relay2py.kernels.schedules.tile import Tiling, guess, tilings
 from relay2py.kernels.site import Finish, Plan, Site, schedule
 from relay2py.ops import arith, kit, maths
 from relay2py.ops.attention import head_index, mask_index, masked, within
 from relay2py.ops.kit import Expr, Tensor, ceil_div, index
 from relay2py.ops.loops import Buffer, Loops
-
-QUERY_VECTORS = (2, 4, 1)  # The most vectors of queries in a task.
-MIN_QUERIES = 16  # With short vectors, it takes more of them to fill a tile.
 
 
 @schedule("r2p.attention")
@@ -28,7 +26,10 @@ def attention(site: Site) -> Plan | None:
     keys, queries, size = kit.shape_of(key)[1], site.out.shape[1], site.out.shape[3]
     if not isinstance(size, int) or kit.same(keys, 0):
         return None
-    most = max(site.choose("queries", QUERY_VECTORS) * site.cpu.lanes, MIN_QUERIES)
+    most = max(
+        site.choose("queries", machine.ATTENTION_VECTORS) * site.cpu.lanes,
+        machine.ATTENTION_QUERIES,
+    )
     scoring = site.choose("scores", tilings(site.cpu, keys, min(guess(queries), most)))
     scoring = replace(scoring, columns=scoring.width)
     every = tilings(site.cpu, scoring.width, size)
@@ -43,7 +44,7 @@ def attention(site: Site) -> Plan | None:
             head, block = pinned(loops, at // blocks), pinned(loops, at % blocks)
             task = _Task(site, loops, scoring, head, block)
             # With room for the softmax to work on a whole number of runs.
-            scores = aligned(loops, [keys + CHAINS, scoring.width], "float32", "scores")
+            scores = aligned(loops, [keys + machine.CHAINS, scoring.width], "float32", "scores")
             peaks = task.score(scores, buffers[0], buffers[1], buffers[3:])
             shares = task.exponentiate(scores, peaks)
             task.mix(mixing, scores, shares, buffers[2], finish)
@@ -131,7 +132,7 @@ class _Task:
     def exponentiate(self, scores: Buffer, peaks: Buffer) -> Buffer:
         """Turn `scores` into weights, and return what each query's are to be scaled by."""
         loops, keys, width = self.loops, self.scoring.rows, self.scoring.width
-        together = max(CHAINS // self.scoring.vectors, 1)  # Keys.
+        together = max(machine.CHAINS // self.scoring.vectors, 1)  # Keys.
         repeated, totals = self._filled(together * width, 0), self._filled(together * width, 0)
         for i in range(together):
             with loops.vector(width) as j:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from tvm import tirx
 
+from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.product import Product
-from relay2py.kernels.schedules.sweeps import CHAINS, runs, sweep
+from relay2py.kernels.schedules.sweeps import runs, sweep
 from relay2py.kernels.schedules.tile import guess
 from relay2py.kernels.schedules.vectors import span
 from relay2py.kernels.site import Finish, Plan, Site
@@ -20,7 +21,7 @@ MAX_LANES = 8  # Each lane of the result has a register for its sums, and one fo
 
 def dot_products(site: Site, product: Product) -> Plan:
     lanes, columns = min(site.cpu.lanes, MAX_LANES), product.columns
-    width = min(CHAINS, ceil_div(guess(columns), lanes)) * lanes
+    width = min(machine.CHAINS, ceil_div(guess(columns), lanes)) * lanes
     groups = ceil_div(columns, width)
     whole = isinstance(columns, int) and columns % width == 0
 
@@ -67,7 +68,8 @@ def _dots(
 
     rest = depth % lanes
     runs(loops, 0, depth // lanes, lanes, add)
-    runs(loops, depth - rest, *((1, rest) if isinstance(rest, int) else (rest, 1)), add)
+    count, size = (1, rest) if isinstance(rest, int) else (rest, 1)
+    runs(loops, depth - rest, count, size, add)
     vectors = [tirx.BufferLoad(total, [span(0, lanes)]) for total in totals]
     loops.store(sums, [span(first, lanes)], _add_across(loops, vectors))
 

@@ -24,7 +24,7 @@ from relay2py.kernels.schedules.arithmetic import FLOAT32, arithmetic_for
 from relay2py.kernels.schedules.dots import dot_products
 from relay2py.kernels.schedules.product import Product, product_of
 from relay2py.kernels.schedules.strips import Strips
-from relay2py.kernels.schedules.sweeps import CHAINS, aligned, pinned, runs, sweep
+from relay2py.kernels.schedules.sweeps import aligned, pinned, runs, sweep
 from relay2py.kernels.schedules.tile import Tiling, guess, tilings
 from relay2py.kernels.schedules.vectors import prefetch
 from relay2py.kernels.site import Finish, Plan, Site, schedule
@@ -32,11 +32,6 @@ from relay2py.ops import arith, kit
 from relay2py.ops.kit import Expr, Extent, Tensor, ceil_div, index
 from relay2py.ops.loops import Buffer, Loops
 
-FEW_ROWS = 8  # Up to here, packing an operand on each call costs more than it saves.
-MAX_DEPTHS = (384, 256, 512, 1024, 1 << 30)  # Of a block of the reduction.
-MAX_ROWS = 192  # Of a block of rows.
-MIN_TASKS = 12  # Splits evenly among 2, 3, 4 and 6 threads.
-UNROLLS = (4, 2, 8, 1)
 WORD_BYTES = 4
 
 
@@ -47,7 +42,7 @@ def matmul(site: Site) -> Plan | None:
     arithmetic = arithmetic_for(site.cpu, left, right, site.out.dtype)
     if product is None or arithmetic is None:
         return None
-    if guess(product.rows) <= FEW_ROWS and not site.constant[1]:
+    if guess(product.rows) <= machine.MATMUL_FEW_ROWS and not site.constant[1]:
         # Where the columns are contiguous, the plain loop nest already runs along them.
         along_depth = product.right.depth_last and product.left.depth_last
         return dot_products(site, product) if along_depth and left == right == "float32" else None
@@ -58,21 +53,30 @@ def matmul(site: Site) -> Plan | None:
 
 def _choose_blocks(site: Site, product: Product, tiling: Tiling) -> Blocked:
     words = tiling.arithmetic.words(product.depth)
-    depths = [_even_block(words, limit) for limit in MAX_DEPTHS] if isinstance(words, int) else []
+    depths = (
+        [_even_block(words, limit) for limit in machine.MATMUL_DEPTHS]
+        if isinstance(words, int)
+        else []
+    )
     depth = site.choose("depth", list(dict.fromkeys(depths))) if depths else words
 
-    narrow, every = max(CHAINS // tiling.vectors, 1), ceil_div(guess(product.columns), tiling.width)
+    narrow, every = (
+        max(machine.CHAINS // tiling.vectors, 1),
+        ceil_div(guess(product.columns), tiling.width),
+    )
     groups = [min(panels, every) for panels in (narrow, 2 * narrow, 4 * narrow, 1)]
     group = site.choose("panels", list(dict.fromkeys(groups)))
 
     # The block of the left operand stays in L2 while the panels go by.
-    rows = min(machine.L2_BYTES // 2 // (guess(depth) * WORD_BYTES), MAX_ROWS)
-    wanted = ceil_div(MIN_TASKS, guess(product.batch) * ceil_div(every, group))
+    rows = min(machine.L2_BYTES // 2 // (guess(depth) * WORD_BYTES), machine.MATMUL_ROWS)
+    wanted = ceil_div(machine.MATMUL_TASKS, guess(product.batch) * ceil_div(every, group))
     rows = min(rows, ceil_div(guess(product.rows), wanted) + tiling.height - 1)
     options = [max(count // tiling.height, 1) for count in (rows, rows // 2, 2 * rows)]
     strips = site.choose("strips", list(dict.fromkeys(options)))
 
-    unrolls = [n for n in UNROLLS if n == 1 or (isinstance(depth, int) and depth % n == 0)]
+    # On ARM, LLVM merges the loads of unrolled steps, and then runs out of registers.
+    preferred = machine.MATMUL_UNROLLS if site.cpu.is_x86 else sorted(machine.MATMUL_UNROLLS)
+    unrolls = [n for n in preferred if n == 1 or (isinstance(depth, int) and depth % n == 0)]
     streams = guess(product.columns) * guess(words) * WORD_BYTES > machine.L1_BYTES
     streams &= guess(product.rows) > tiling.height
     return Blocked(
@@ -259,8 +263,8 @@ class _Task:
             sweep(loops, columns, lanes, write)
             return
         # Only the last group is narrower, and by how much is known.
-        size, last = math.gcd(plan.width, CHAINS * lanes), total % plan.width
-        size = plan.width if plan.width <= CHAINS * lanes else size
+        wide, last = machine.CHAINS * lanes, total % plan.width
+        size = plan.width if plan.width <= wide else math.gcd(plan.width, wide)
         if total >= size:
             runs(loops, 0, columns // size, size, write)
         with loops.when(columns < plan.width):

@@ -6,11 +6,12 @@ import math
 from dataclasses import dataclass
 
 from relay2py.kernels.nests import unravel
+from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.tile import guess
 from relay2py.kernels.site import Site
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent, Tensor, index
-from relay2py.ops.loops import Buffer, Loops
+from relay2py.ops.loops import PARALLEL_WORK, Buffer, Loops
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,13 @@ class Product:
     def depth(self) -> Extent:
         return self.left.depth if isinstance(self.left.depth, int) else self.right.depth
 
-    def work(self, lanes: int) -> int:
-        """In cycles. It is a guess for a `?`, since testing at run time would double the code."""
+    def work(self, lanes: int) -> Extent:
+        """In cycles. A test at run time doubles the code, so a `?` stays only if it may matter."""
         extents = (self.batch, self.rows, self.columns, self.depth)
-        return math.prod(guess(extent) for extent in extents) // lanes
+        known = math.prod(extent for extent in extents if isinstance(extent, int)) // lanes
+        if known * machine.MATMUL_FEW_ROWS >= PARALLEL_WORK:
+            return math.prod(guess(extent) for extent in extents) // lanes
+        return math.prod(extents) // lanes
 
     def place(self, loops: Loops, matrix: Expr, row: Expr) -> list[Expr]:
         """A row's indices in the result."""

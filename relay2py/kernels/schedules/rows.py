@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from relay2py.kernels.nests import shared_grid
+from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.sweeps import larger, reduce_run, sweep
-from relay2py.kernels.schedules.tile import guess
 from relay2py.kernels.site import Finish, Plan, Site, schedule
 from relay2py.ops import arith, kit, maths
 from relay2py.ops.kit import Expr
@@ -16,16 +16,13 @@ from relay2py.ops.loops import Buffer, Loops
 
 Row: TypeAlias = Callable[[Expr], Expr]  # An element, by its place in the row.
 
-SOFTMAX_CYCLES = 1.5  # For each element.
-NORM_CYCLES = 0.5
 
-
-def _row_plan(site: Site, cycles: float, transform: Callable[..., Row]) -> Plan | None:
+def _row_plan(site: Site, speed: int, transform: Callable[..., Row]) -> Plan | None:
     """`transform(loops, row, *other_buffers)` adds a row's reductions, and gives its result."""
     *outer, length = site.out.shape
     if site.attrs["axis"] % site.out.rank != len(outer) or site.out.dtype != "float32":
         return None
-    work = cycles * math.prod(guess(extent) for extent in site.out.shape)
+    work = math.prod(site.out.shape) // speed
     state = kit.Computing(fast_math=kit.fast_math())
 
     def write(loops: Loops, finish: Finish, data: Buffer, *others: Buffer) -> None:
@@ -58,7 +55,7 @@ def softmax(site: Site) -> Plan | None:
         share = loops.let(arith.divide(1.0, _sum(site, loops, power)))
         return lambda j: arith.multiply(powers[j], share)
 
-    return _row_plan(site, SOFTMAX_CYCLES, transform)
+    return _row_plan(site, machine.SOFTMAX_ELEMENTS_PER_CYCLE, transform)
 
 
 @schedule("nn.log_softmax")
@@ -69,7 +66,7 @@ def log_softmax(site: Site) -> Plan | None:
         log_total = loops.let(maths.log(total))
         return lambda j: arith.subtract(shifted(j), log_total)
 
-    return _row_plan(site, SOFTMAX_CYCLES, transform)
+    return _row_plan(site, machine.SOFTMAX_ELEMENTS_PER_CYCLE, transform)
 
 
 @schedule("nn.layer_norm")
@@ -89,4 +86,4 @@ def layer_norm(site: Site) -> Plan | None:
 
         return element
 
-    return _row_plan(site, NORM_CYCLES, transform)
+    return _row_plan(site, machine.NORM_ELEMENTS_PER_CYCLE, transform)

@@ -6,18 +6,15 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
+from relay2py.kernels.schedules import machine
 from relay2py.ops import arith, kit
 from relay2py.ops.kit import Expr, Extent, index
 from relay2py.ops.loops import Buffer, Loops, declare
 
-# Vectors that are worked on together. One alone would leave the core waiting on each step of a
-# sum or a polynomial, and more than this would not fit in 16 registers.
-CHAINS = 4
-
 
 def sweep(loops: Loops, length: Extent, lanes: int, write: Callable[[Expr, Expr], None]) -> None:
-    """`write(j, slot)` for each `j` below `length`. A slot is a lane among `CHAINS` vectors."""
-    wide = CHAINS * lanes
+    """`write(j, slot)` for each `j` below `length`. A slot is a lane among the chains."""
+    wide = machine.CHAINS * lanes
     rest = length % wide
     runs(loops, 0, length // wide, wide, write)
     if isinstance(rest, int):
@@ -51,7 +48,7 @@ def reduce_run(
     element: Callable[[Expr], Expr],
 ) -> Expr:
     """`combine` over the float32 `element(j)`, in a partial result for each slot."""
-    slots = CHAINS * lanes
+    slots = machine.CHAINS * lanes
     if isinstance(length, int):
         slots = min(slots, 1 << (length - 1).bit_length())
     partial = loops.buffer([slots], "float32", "partial")

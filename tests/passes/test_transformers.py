@@ -1,0 +1,262 @@
+"""The passes that tidy transformers, and the attention kernel that they lead to."""
+
+import itertools
+
+import numpy as np
+import pytest
+from support import assert_close, compile_text, random, run, type_text
+
+import relay2py
+from relay2py import ir
+from relay2py.check import check
+from relay2py.passes.bind import bind_params
+from relay2py.passes.matching import regrouped
+from relay2py.passes.pipeline import stages
+
+
+def kernels(body, bound=(), **inputs):
+    """The operators of each kernel that a program is left with at -O2."""
+    params = ", ".join(f"%{name}: {type_text(value)}" for name, value in inputs.items())
+    return kernels_of(f"def @main({params}) {{\n{body}\n}}", {n: inputs[n] for n in bound})
+
+
+def kernels_of(text, weights=None):
+    module = relay2py.parse(text)
+    if weights:
+        module, _ = bind_params(module, weights)
+    *_, (_, fused) = stages(check(module), 2)
+    values = [binding.value for binding in fused.functions["main"].body.bindings]
+    bodies = [value.kernel.body for value in values if isinstance(value, ir.KernelCall)]
+    return [" ".join(binding.value.op for binding in body.bindings) for body in bodies]
+
+
+def verify(body, wanted_kernels, expected, bound=(), **inputs):
+    assert kernels(body, bound, **inputs) == wanted_kernels
+    assert_close(run(body, bound=bound, **inputs), expected)
+
+
+def softmax(x, axis=-1):
+    with np.errstate(invalid="ignore"):
+        powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+# Simplification.
+
+
+def test_transposes_and_reshapes_cancel():
+    x = random(2, 3, 5)
+    body = """%0 = transpose(transpose(%x, axes=[1, 2, 0]), axes=[2, 0, 1]);
+        %1 = transpose(reshape(%0, newshape=[6, 1, 5]), axes=[1, 0, 2]);
+        negative(reshape(%1, newshape=[2, 3, 5]))"""
+    verify(body, ["negative"], -x, x=x)
+
+
+def test_transposes_become_flags():
+    a, b = random(7, 11), random(7, 13)
+    verify("nn.dense(transpose(%a), transpose(%b))", ["nn.matmul"], a.T @ b, a=a, b=b)
+
+
+def test_a_broadcast_weight_makes_one_product():
+    x, w = random(5, 2, 7), random(1, 7, 3)
+    body = """%0 = transpose(broadcast_to(%w, shape=[5, 7, 3]), axes=[0, 2, 1]);
+        nn.batch_matmul(%x, %0, transpose_b=True)"""
+    verify(body, ["nn.matmul"], x @ w, x=x, w=w)
+    verify(body, ["nn.dense"], x @ w, bound=("w",), x=x, w=w)
+
+
+def test_pointwise_calls_join_the_product_before_a_reshape():
+    x, w, b = random(6, 5), random(8, 5), random(2, 4)
+    body = "%0 = add(reshape(nn.dense(%x, %w), newshape=[3, 2, 2, 4]), %b); multiply(%0, tanh(%0))"
+    y = (x @ w.T).reshape(3, 2, 2, 4) + b
+    verify(body, ["nn.dense add tanh multiply"], y * np.tanh(y), x=x, w=w, b=b)
+    y = (x @ w.T).reshape(3, 2, 2, 4) + b[0]
+    verify(body, ["nn.dense", "add tanh multiply"], y * np.tanh(y), x=x, w=w, b=b[0])
+
+
+def test_a_regrouped_operand_broadcasts_as_before():
+    shapes = [(24,), (4, 6), (6, 4), (2, 1, 12), (1, 2, 2, 6), (2, 3, 4, 1), (2, 2, 3, 2)]
+    found = 0
+    for old, new in itertools.product(shapes, repeat=2):
+        for own in itertools.product(*[{1, extent} for extent in old]):
+            if (shape := regrouped(own, old, new)) is not None:
+                operand, found = random(*own), found + 1
+                moved = np.broadcast_to(operand.reshape(shape), new)
+                assert_close(moved, np.broadcast_to(operand, old).reshape(new))
+    assert found > 2 * len(shapes) ** 2
+    assert regrouped((2, 3, 1), (2, 3, 8), (6, 8)) == (6, 1)
+
+
+def test_division_stays_exact_where_the_last_bit_counts():
+    x = np.arange(1, 200, dtype="float32") * 41
+    body = "(floor(divide(%x, 41f)), tanh(divide(%x, 4100f)))"
+    verify(body, ["divide floor", "multiply tanh"], (x / 41, np.tanh(x / 4100)), x=x)
+
+
+# Norms.
+
+CENTRED = "%m = mean(%x, axis=[-1], keepdims=True); %c = subtract(%x, %m);"
+SQUARES = "mean(multiply(%c, %c), axis=[2], keepdims=True)"
+
+
+@pytest.mark.parametrize(
+    "normal",
+    [
+        "divide(%c, sqrt(add(mean(power(%c, 2f), axis=[-1], keepdims=True), 0.1f)))",
+        "divide(%c, sqrt(add(variance(%x, %m, axis=[-1], keepdims=True), 0.1f)))",
+        f"multiply(rsqrt(add(0.1f, {SQUARES})), %c)",
+        f"multiply(%c, divide(1f, power(add({SQUARES}, 0.1f), 0.5f)))",
+    ],
+)
+def test_layer_norm(normal):
+    x, g, b = random(2, 3, 11), random(11), random(1, 1, 11, seed=1)
+    expected = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 0.1) * g + b
+    body = f"{CENTRED} add(%b, multiply({normal}, %g))"
+    verify(body, ["nn.layer_norm"], expected, x=x, g=g, b=b)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        f"(%c, divide(%c, sqrt(add({SQUARES}, 0.1f))))",
+        "divide(%c, sqrt(add(mean(power(%c, 4f), axis=[-1], keepdims=True), 0.1f)))",
+        "divide(%c, sqrt(add(mean(power(%c, 2f), axis=[1], keepdims=True), 0.1f)))",
+        "divide(%c, sqrt(add(variance(%x, %m, axis=[-1], keepdims=True, unbiased=True), 0.1f)))",
+        f"multiply(%c, sqrt(add({SQUARES}, 0.1f)))",
+    ],
+)
+def test_what_is_no_private_layer_norm_is_left(result):
+    assert "nn.layer_norm" not in " ".join(kernels(CENTRED + result, x=random(2, 3, 11)))
+
+
+def test_spelled_out_softmax():
+    x = random(3, 7, 5)
+    start = """%s = subtract(%x, max(%x, axis=[1], keepdims=True));
+        %e = exp(%s); %t = sum(%e, axis=[1], keepdims=True);"""
+    verify(start + "divide(%e, %t)", ["nn.softmax"], softmax(x, 1), x=x)
+    verify(start + "subtract(%s, log(%t))", ["nn.log_softmax"], np.log(softmax(x, 1)), x=x)
+    assert "nn.softmax" not in kernels(start + "divide(%s, %t)", x=x)
+
+
+# Attention.
+
+
+def attention(scores, result="%joined"):
+    """As ONNX importers write it, for (batch, sequence, heads, size). `%s` are the raw scores."""
+    return f"""
+        %q3 = reshape(transpose(%q, axes=[0, 2, 1, 3]), newshape=[-3, 0, 0]);
+        %k3 = reshape(transpose(%k, axes=[0, 2, 3, 1]), newshape=[-3, 0, 0]);
+        %v3 = reshape(transpose(%v, axes=[0, 2, 1, 3]), newshape=[-3, 0, 0]);
+        %0 = nn.batch_matmul(%q3, transpose(%k3, axes=[0, 2, 1]), transpose_b=True);
+        %s = reshape(%0, newshape=[-4, 2, 3, 0, 0]);
+        %p = nn.softmax({scores}, axis=3);
+        %1 = reshape(%p, newshape=[-3, 0, 0]);
+        %2 = nn.batch_matmul(%1, transpose(%v3, axes=[0, 2, 1]), transpose_b=True);
+        %joined = transpose(reshape(%2, newshape=[-4, 2, 3, 0, 0]), axes=[0, 2, 1, 3]);
+        {result}"""
+
+
+def heads(queries, keys, size, value_size):
+    return {
+        "q": random(2, queries, 3, size),
+        "k": random(2, keys, 3, size, seed=1),
+        "v": random(2, keys, 3, value_size, seed=2),
+    }
+
+
+def attended(change, q, k, v):
+    return np.einsum("bhij,bjhd->bihd", softmax(change(np.einsum("bihd,bjhd->bhij", q, k))), v)
+
+
+@pytest.mark.parametrize("extents", [(5, 1, 3, 3), (17, 23, 7, 19), (49, 67, 32, 32)])
+def test_attention_without_a_mask(extents):
+    qkv = heads(*extents)
+    expected = attended(lambda s: s / 3, **qkv)
+    verify(attention("divide(%s, 3f)"), ["r2p.attention"], expected, **qkv)
+
+
+def test_fully_masked_rows_are_as_spelled_out():
+    qkv, mask = heads(19, 13, 8, 8), np.zeros((2, 1, 19, 13), "float32")
+    mask[0, 0, 0], mask[0, 0, 1], mask[1, 0, :, 4:] = np.finfo("float32").min, -np.inf, -np.inf
+    expected = attended(lambda s: s + mask, **qkv)
+    assert np.isnan(expected[0, 1]).all()
+    assert_close(expected[0, 0], qkv["v"][0].mean(0))
+    verify(attention("add(%s, %mask)"), ["r2p.attention"], expected, **qkv, mask=mask)
+
+
+def test_a_causal_mask_and_then_a_padding_mask():
+    qkv, causal, pad = heads(21, 21, 8, 16), np.tri(21, dtype=bool), random(2, 1, 1, 21)
+    body = attention("add(%pad, where(%causal, multiply(0.5f, %s), %fill))")
+    inputs = {**qkv, "causal": causal, "pad": pad, "fill": np.float32(-np.inf)}
+    expected = attended(lambda s: np.where(causal, s / 2, -np.inf) + pad, **qkv)
+    verify(body, ["r2p.attention"], expected, bound=("causal", "fill"), **inputs)
+
+
+def test_masked_fill_and_a_scale_that_is_an_input():
+    qkv, hidden = heads(6, 9, 4, 8), random(2, 1, 1, 9) > 0
+    body = attention("where(%hidden, -2f, divide(%s, %t))")
+    expected = attended(lambda s: np.where(hidden, -2, s / 4), **qkv)
+    wanted = ["divide", "logical_not", "r2p.attention"]
+    verify(body, wanted, expected, **qkv, hidden=hidden, t=np.float32(4))
+
+
+def test_unknown_lengths_and_a_mask_that_may_broadcast():
+    text = f"""def @main(%q: Tensor[(2, ?, 3, 8), float32], %k: Tensor[(2, ?, 3, 8), float32],
+                         %mask: Tensor[(2, 1, ?, ?), float32]) {{
+        %v = negative(%k); {attention("add(%s, %mask)")} }}"""
+    assert kernels_of(text) == ["negative", "r2p.attention"]
+    module = compile_text(text)
+    lengths = [(1, 1, 1, 1), (7, 5, 1, 5), (35, 61, 35, 1), (16, 12, 16, 12), (1, 3, 20, 3)]
+    for queries, keys, *extents in lengths:
+        q, k, mask = random(2, queries, 3, 8), random(2, keys, 3, 8, seed=1), random(2, 1, *extents)
+        expected = attended(lambda s, mask=mask: s + mask, q, k, -k)
+        assert_close(module.main(q, k, mask).numpy(), expected)
+    empty = module.main(random(2, 5, 3, 8), random(2, 0, 3, 8), random(2, 1, 1, 1))
+    assert_close(empty.numpy(), np.zeros((2, 5, 3, 8), "float32"))
+    with pytest.raises(relay2py.RelayError):
+        module.main(random(2, 5, 3, 8), random(2, 5, 3, 8), random(2, 1, 1, 4))
+
+
+def test_attention_with_the_sequence_first():
+    q, k, v = random(9, 4, 8), random(7, 4, 8), random(7, 4, 8, seed=1)
+    body = """%0 = multiply(transpose(%q, axes=[1, 0, 2]), 0.5f);
+        %1 = nn.softmax(nn.batch_matmul(%0, transpose(%k, axes=[1, 2, 0])));
+        transpose(nn.batch_matmul(%1, transpose(%v, axes=[1, 0, 2])), axes=[1, 0, 2])"""
+    expected = attended(lambda s: s / 2, q[None], k[None], v[None])[0]
+    verify(body, ["r2p.attention"], expected, q=q, k=k, v=v)
+
+
+def test_windows_with_a_joint_projection_and_two_masks():
+    joint, bias, shift = random(4, 9, 3, 3, 8), random(1, 3, 9, 9), random(1, 2, 1, 9, 9)
+    body = """%all = transpose(%joint, axes=[2, 0, 3, 1, 4]);
+        %q = reshape(multiply(take(%all, 0, axis=0), 0.5f), newshape=[-1, 9, 8]);
+        %k = reshape(take(%all, 1, axis=0), newshape=[-1, 9, 8]);
+        %v = reshape(take(%all, 2, axis=0), newshape=[-1, 9, 8]);
+        %0 = reshape(nn.batch_matmul(%q, %k, transpose_b=True), newshape=[4, 3, 9, 9]);
+        %1 = add(reshape(add(%0, %bias), newshape=[2, 2, 3, 9, 9]), %shift);
+        nn.batch_matmul(nn.softmax(reshape(%1, newshape=[12, 9, 9])), %v)"""
+    masks = bias + np.tile(shift[0], (2, 1, 1, 1))
+    expected = attended(lambda s: s / 2 + masks, *np.moveaxis(joint, 2, 0))
+    expected = expected.transpose(0, 2, 1, 3).reshape(12, 9, 8)
+    wanted = ["take", "take", "take", "r2p.attention"]
+    verify(body, wanted, expected, joint=joint, bias=bias, shift=shift)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        attention("%s", "(%joined, %p)"),
+        attention("multiply(add(%s, 1f), 2f)"),
+        attention("add(%s, %s)"),
+        attention("%s").replace("axis=3", "axis=2"),
+    ],
+    ids=["weights are read", "scale after mask", "scores twice", "other axis"],
+)
+def test_what_is_no_private_attention_is_left(body):
+    assert "r2p.attention" not in " ".join(kernels(body, **heads(5, 5, 4, 4)))
+
+
+def test_the_plain_compute_of_attention():
+    qkv, mask = heads(5, 7, 3, 2), random(3, 1, 7)
+    body = "r2p.attention(%q, %k, %v, (%mask,), batch=[2, 3], heads=3, scale=0.5f)"
+    assert_close(run(body, 0, **qkv, mask=mask), attended(lambda s: s / 2 + mask, **qkv))
