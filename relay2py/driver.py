@@ -69,7 +69,7 @@ def read(source: Any, params: Params, options: Options) -> Checked:
     if hasattr(source, "to_ir"):  # The builder's modules and expressions.
         source = source.to_ir()
     if isinstance(source, str | os.PathLike):
-        source = load(source, module=options.module)
+        source = load(os.fspath(source), module=options.module)
     if not isinstance(source, ir.Module):
         message = f"the source must be a path or a module, not a {type(source).__name__}"
         raise ir.RelayError(message, code="argument")

@@ -21,11 +21,13 @@ def require_inputs(op: Op, types: Sequence[ir.Type]) -> None:
     require_count(op, len(types))
     for position, (param, type_) in enumerate(zip(op.inputs, types)):
         wanted = getattr(param.annotation, "__name__", str(param.annotation))
-        if isinstance(type_, ir.TupleType):
-            flat = all(isinstance(field, ir.TensorType) for field in type_.fields)
-            fits = flat and "TupleType" in wanted
+        if "|" in wanted and "TupleType" in wanted:  # An annotation, which takes any value.
+            fits = True
+        elif wanted == "TupleType":
+            fields = type_.fields if isinstance(type_, ir.TupleType) else [None]
+            fits = all(isinstance(field, ir.TensorType) for field in fields)
         else:
-            fits = isinstance(type_, ir.TensorType) and wanted != "TupleType"
+            fits = isinstance(type_, ir.TensorType)
         if not fits:
             kind = "a tuple of tensors" if wanted == "TupleType" else "a tensor"
             raise OpTypeError(f"{param.name} must be {kind}", arg=position)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from relay2py import ir
 
@@ -14,6 +15,14 @@ def origins_of(binding: ir.Binding) -> list[ir.Origin]:
     value = binding.value
     members = value.kernel.body.bindings if isinstance(value, ir.KernelCall) else [binding]
     return [each for member in members for each in (*member.origin.absorbed, member.origin)]
+
+
+def source_operator(binding: ir.Binding) -> ir.Origin:
+    """Of those that were merged into a call, the one that it is: a convolution, not its norm."""
+    assert isinstance(binding.value, ir.Call)
+    op, merged = binding.value.op, [binding.origin, *reversed(binding.origin.absorbed)]
+    found = [origin for origin in merged if origin.op == op] or [o for o in merged if o.op]
+    return found[0] if found else replace(binding.origin, op=op)
 
 
 def comment(origins: list[ir.Origin]) -> str:

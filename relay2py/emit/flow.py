@@ -48,8 +48,8 @@ def block_depth(block: ir.Block) -> int:
 
 
 def is_large(type_: ir.Type) -> bool:
-    sizes = [t.size * itemsize(t.dtype) if t.is_static else math.inf for t in tensors(type_)]
-    return sum(sizes) >= LARGE_BYTES  # type: ignore[arg-type,operator]
+    sizes = [int(t.size) * itemsize(t.dtype) if t.is_static else math.inf for t in tensors(type_)]
+    return sum(sizes) >= LARGE_BYTES
 
 
 def last_uses(block: ir.Block, captured: set[ir.Var]) -> dict[int, list[ir.Var]]:

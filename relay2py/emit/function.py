@@ -22,7 +22,7 @@ MAX_CLAUSES = 200  # Python's compiler recurses along a chain of `elif`s.
 
 @dataclass(frozen=True)
 class Return:
-    """A block's result is returned. Where `loop` is set, a last call of `itself` starts it again."""
+    """The result is returned. Where `loop` is set, a last call of `itself` starts again."""
 
     itself: ir.Var | str = ""
     loop: tuple[str, ...] | None = None
@@ -125,7 +125,7 @@ class FunctionEmitter:
             self.out.append(py.assign(to or "_", self.atom(block.result)))
 
     def _fields_after(self, block: ir.Block, position: int) -> list[ir.Binding]:
-        """The bindings that take a kernel's tuple apart, if they follow at once and are its uses."""
+        """The bindings that take a kernel's tuple apart, if all of its uses follow at once."""
         var, count = block.bindings[position].var, self.uses[block.bindings[position].var]
         if not isinstance(block.bindings[position].value, ir.KernelCall):
             return []
@@ -217,8 +217,11 @@ class FunctionEmitter:
 
     def _deliver(self, binding: ir.Binding, to: Destination) -> None:
         value = binding.value
-        if isinstance(value, ir.If | ir.Match) and (isinstance(to, Return) or not _is_deep(value)):
-            (self._if if isinstance(value, ir.If) else self._match)(binding, value, to)  # type: ignore[operator]
+        in_place = isinstance(to, Return) or not _is_deep(value)
+        if isinstance(value, ir.If) and in_place:
+            self._if(binding, value, to)
+        elif isinstance(value, ir.Match) and in_place:
+            self._match(binding, value, to)
         elif isinstance(to, Return) and to.loop is not None and flow.is_call_of(value, to.itself):
             assert isinstance(value, ir.Apply)
             moves = [(p, a) for p, a in zip(to.loop, value.args) if self.locals.get(a) != p]

@@ -11,7 +11,7 @@ import numpy as np
 
 from relay2py import ir
 from relay2py.emit import syntax as py
-from relay2py.emit.comments import file_name
+from relay2py.emit.comments import file_name, source_operator
 from relay2py.emit.function import FunctionEmitter
 from relay2py.emit.names import Namespace
 from relay2py.emit.scope import ModuleScope
@@ -151,9 +151,9 @@ def _table(scope: ModuleScope, sites: list[tuple[Wrapper, ir.Binding]]) -> list[
         assert isinstance(call, ir.KernelCall)
         operators = []
         for member in calls_of(call.kernel):
-            origin = member.origin
+            origin = source_operator(member)
             line = origin.line if origin.source is scope.module.source else None
-            operators.append((origin.label, origin.op or member.value.op, line))  # type: ignore[union-attr]
+            operators.append((origin.label, origin.op, line))
         rows.append((wrapper.name, *operators))
         for param in call.kernel.attrs.get("Packed", ()):
             weight = scope.constant(call.args[param])  # type: ignore[arg-type]

@@ -17,7 +17,7 @@ RESERVED = frozenset(
     [*keyword.kwlist, "annotations", "globals", "int", "isinstance", "max", "min", "object"]
     + ["staticmethod", "tuple", "_", "l", "I", "O"]
 )
-# Spelled out where `dir(builtins)` would differ from one Python to the next.
+# Those that `site` adds are spelled out, so that names do not depend on how Python started.
 _BUILTINS = frozenset(name for name in dir(builtins) if name.islower() and name.isalpha()) | {
     "copyright",
     "credits",
@@ -77,12 +77,14 @@ def value_name(var: ir.Var, origin: ir.Origin, fallback: str) -> str:
 
 
 def _layer(span: str) -> str:
-    """`/encoder/layer.0/attention/Softmax` is `encoder_layer_0_attention_softmax`, cut to size."""
-    parts = [identifier(part, "").lower() for part in span.split("/")] if "/" in span else []
-    if not parts:
-        return "" if re.search(r"\.(rly|py|relay)$|^from_string$", span) else identifier(span, "")
-    parts = [part for part in parts if part]
-    parts = [p for p, after in zip(parts, [*parts[1:], ""]) if not after.startswith(p)]
+    """`/encoder/layer.0/attention/Softmax` is `encoder_layer_0_attention`, cut to size."""
+    if re.search(r"\.(rly|py|relay)$|^from_string$", span):
+        return ""  # A file, and no layer.
+    parts = [
+        part for text in span.split("/") if (part := identifier(f"x{text}")[1:].strip("_").lower())
+    ]
+    parts = parts[:-1] or parts  # Exporters end a path with the kind of operator.
+    parts = [part for part, after in zip(parts, [*parts[1:], ""]) if not after.startswith(part)]
     numbered = next((i for i, part in enumerate(parts) if any(map(str.isdigit, part))), 0)
     while len("_".join(parts)) > MAX_SPAN_LENGTH and len(parts) > 2:
         del parts[0 if numbered else 1]  # The layer's number and the last parts say the most.

@@ -11,12 +11,12 @@ from typing import Any
 import tvm
 from tvm import tirx
 
+from relay2py.kernels.bfloat16 import widen_bfloat16
 from relay2py.kernels.target import Cpu
 
 _NAMES = (
     "ConvertSSA",
     "FlattenBuffer",
-    "BF16ComputeLegalize",
     "VectorizeLoop",
     "UnrollLoop",
     "MakePackedAPI",
@@ -37,7 +37,10 @@ def build(functions: Mapping[str, Any], cpu: Cpu) -> Any:
     target = cpu.target.with_host(cpu.target)
     common = {"target": target, "tirx.noalias": True}
     module = tvm.IRModule(
-        {name: f.with_attr({**common, "global_symbol": name}) for name, f in functions.items()}
+        {
+            name: widen_bfloat16(f).with_attr({**common, "global_symbol": name})
+            for name, f in functions.items()
+        }
     )
     for transform in _passes():
         module = transform(module)

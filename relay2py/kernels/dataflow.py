@@ -44,7 +44,7 @@ def flatten(value: Any) -> list[Any]:
 
 
 class Dataflow:
-    """Applies each operator's compute. With a `cpu`, a scheduled one is a placeholder and a plan."""
+    """Applies each operator's compute. With a `cpu`, a scheduled one leaves a plan instead."""
 
     def __init__(
         self, kernel: ir.Function, level: int, cpu: Cpu | None, choices: Choices | None = None

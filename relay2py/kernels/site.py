@@ -50,7 +50,7 @@ class Plan:
     """`write(loops, finish, *buffers)` adds the loops, given a buffer for each of `reads`.
 
     A read is an input, or any TE tensor computed from inputs, such as packed weights. One that is
-    computed from a constant input alone is made once, at load; the others at the start of each call.
+    computed from a constant input alone is made once, at load; the others in each call.
     """
 
     reads: Sequence[Tensor]

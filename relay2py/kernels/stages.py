@@ -63,7 +63,7 @@ def choose_stored(
             own, depth[tensor] = {(tensor,): steps}, 0
         for load in loads:
             source, at = read_by(load)
-            step = () if _is_identity(op.axis, at) else (tvm_ffi.structural_hash(at),)
+            step = () if _is_identity(op.axis, at) else (_index_key(load, at),)
             reads[source].update({path + step: count for path, count in own.items()})
             depth[source] = max(depth[source], depth[tensor] + 1)
     return stored
@@ -73,3 +73,8 @@ def _is_identity(axes: Sequence[Any], at: Sequence[Any]) -> bool:
     return len(axes) == len(at) and all(
         i.same_as(axis.var) or estimate([axis.dom.extent]) == 1 for axis, i in zip(axes, at)
     )
+
+
+def _index_key(load: Any, at: Sequence[Any]) -> int:
+    """TVM cannot hash an index that itself reads a tensor, so such a load is like no other."""
+    return hash(load) if loads_in(at) else tvm_ffi.structural_hash(at)

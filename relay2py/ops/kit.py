@@ -140,7 +140,7 @@ def dtype_of(value: Expr) -> str:
 
 
 def load_broadcast(tensor: Tensor, at: Sequence[Expr], shape: Sequence[Extent]) -> Expr:
-    """`tensor[at]`, as if it were broadcast to `shape`. A literal comes as an IntImm or FloatImm."""
+    """`tensor[at]`, as if it were broadcast to `shape`. A literal is an IntImm or FloatImm."""
     if (literal := literal_of(tensor)) is not None:
         return literal
     skip = len(shape) - tensor.ndim

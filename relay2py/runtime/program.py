@@ -28,7 +28,6 @@ from relay2py.runtime.tensors import from_numpy
 from relay2py.weights.cache import open_cache
 from relay2py.weights.memory import release_pages
 
-
 GIVEN_WEIGHTS = "__weights__"  # A module that was never written to disk finds its weights here.
 _PROGRAM = "__relay2py__"
 
@@ -100,7 +99,7 @@ class Program:
         return tensor
 
     def entry(self, function: Any = None, *, names: Mapping[str, str] | None = None) -> Any:
-        """Decorates a global. `names` has the Relay names of parameters that Python cannot spell."""
+        """Decorates a global. `names` has the Relay names that Python cannot spell."""
         if function is None:
             return lambda function: Entry(self, function, names)
         return Entry(self, function)

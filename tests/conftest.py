@@ -1,0 +1,13 @@
+import os
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-goldens", action="store_true", help="rewrite snapshots for review")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_kernel_cache(tmp_path_factory):
+    """The tests neither need nor touch the user's cache, unless told to use one."""
+    os.environ.setdefault("RELAY2PY_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
