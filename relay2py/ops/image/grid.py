@@ -67,7 +67,7 @@ class _GridAxis:
         span = real(kit.maximum(self.size - int(self.align_corners), 1), kit.dtype_of(position))
         period, distance = add(span, span), arith.absolute(subtract(position, low))
         phase = subtract(distance, multiply(maths.floor(divide(distance, period)), period))
-        folded = kit.let(phase, lambda x: arith.minimum(x, subtract(period, x)))
+        folded = kit.let(phase, lambda x: tirx.Min(x, subtract(period, x)))
         within = tirx.And(arith.greater_equal(position, low), arith.less_equal(distance, span))
         return select(within, position, add(folded, low))
 

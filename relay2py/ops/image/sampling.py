@@ -43,9 +43,8 @@ def unfused(value: Expr) -> Expr:
 
 
 def clipped(value: Expr, low: Expr, high: Expr) -> Expr:
-    """A float held to a range. NaN becomes `low`."""
-    raised = kit.let(value, lambda x: select(arith.greater(x, low), x, low))
-    return kit.let(raised, lambda x: select(arith.less(x, high), x, high))
+    """A float held to a range. NaN becomes `low`, as TVM's max then gives its second operand."""
+    return tirx.Min(*arith.operands(tirx.Max(*arith.operands(value, low)), high))
 
 
 def to_index(whole: Expr, size: Extent) -> Expr:

@@ -17,8 +17,6 @@ from relay2py.ops.layouts import replaced
 from relay2py.ops.positions import all_inside
 from relay2py.ops.table import require
 
-inside = all_inside
-
 
 @dataclass(frozen=True)
 class Slide:
