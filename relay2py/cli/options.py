@@ -72,5 +72,5 @@ def takes_model(command: Callable[..., Any]) -> Any:
 
 
 def takes_inputs(command: Callable[..., Any]) -> Any:
-    """Adds `inputs`, `random_inputs` and `entry`, for `arrays.arguments`."""
+    """Adds `inputs`, `random_inputs` and `entry`, for `arrays.read_case`."""
     return _decorated(command, _INPUT_OPTIONS)

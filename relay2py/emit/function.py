@@ -213,7 +213,8 @@ class FunctionEmitter:
         maker, captured = self._new(f"make_{name}"), [other for other in captured if other != name]
         body = [definition, ast.Return(py.name(name))]
         self.out.append(py.function(maker, [(other, None) for other in captured], body))
-        self.out.append(py.assign(name, py.call(maker, *map(py.name, captured))))
+        made = self._name_for(binding, "closure") if name in read else name
+        self.out.append(py.assign(made, py.call(maker, *map(py.name, captured))))
 
     def _deliver(self, binding: ir.Binding, to: Destination) -> None:
         value = binding.value

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,12 @@ import tvm
 from tvm import tirx
 
 from relay2py.kernels.bfloat16 import widen_bfloat16
+from relay2py.kernels.shield import shield, spill
 from relay2py.kernels.target import Cpu
 
-_NAMES = (
-    "ConvertSSA",
-    "FlattenBuffer",
-    "VectorizeLoop",
+# A short pipeline. TVM's own has the simplifier, which turns `(x + y) - y` into `x`.
+_VECTORISING = ("ConvertSSA", "FlattenBuffer", "VectorizeLoop")
+_FINISHING = (
     "UnrollLoop",
     "MakePackedAPI",
     "BF16StorageLegalize",
@@ -26,25 +25,23 @@ _NAMES = (
 )
 
 
-@cache
-def _passes() -> list[Any]:
-    """A short pipeline. TVM's own has the simplifier, which turns `(x + y) - y` into `x`."""
-    return [getattr(tirx.transform, name)() for name in _NAMES]
+def _run(passes: tuple[str, ...], functions: Mapping[Any, Any]) -> Any:
+    module = tvm.IRModule(dict(functions))
+    for name in passes:
+        module = getattr(tirx.transform, name)()(module)
+    return module
 
 
 def build(functions: Mapping[str, Any], cpu: Cpu) -> Any:
     """An LLVM module with an entry point for each PrimFunc."""
-    target = cpu.target.with_host(cpu.target)
-    common = {"target": target, "tirx.noalias": True}
-    module = tvm.IRModule(
-        {
-            name: widen_bfloat16(f).with_attr({**common, "global_symbol": name})
-            for name, f in functions.items()
-        }
-    )
-    for transform in _passes():
-        module = transform(module)
-    return tvm.get_global_func("target.build.llvm")(module, cpu.target)
+    common = {"target": cpu.target.with_host(cpu.target), "tirx.noalias": True}
+    prepared = {
+        name: shield(widen_bfloat16(function)).with_attr({**common, "global_symbol": name})
+        for name, function in functions.items()
+    }
+    vectorised = _run(_VECTORISING, prepared)
+    finished = _run(_FINISHING, {name: spill(f) for name, f in vectorised.functions_items()})
+    return tvm.get_global_func("target.build.llvm")(finished, cpu.target)
 
 
 def object_code(module: Any) -> bytes:

@@ -51,6 +51,10 @@ def is_load(expr: Expr) -> bool:
     return isinstance(expr, tvm.ir.Call) and expr.op.same_as(_TENSOR_LOAD)
 
 
+def is_if_then_else(call: Expr) -> bool:
+    return call.op.same_as(_IF_THEN_ELSE)
+
+
 def loads_in(exprs: Sequence[Expr]) -> list[Expr]:
     """Every `tensor[indices]` in `exprs`."""
     found = []
@@ -122,7 +126,7 @@ class Inliner:
         if is_load(call):
             tensor, at = read_by(call)
             return self._load(tensor, [] if tensor in self._given else [self._open(i) for i in at])
-        if not call.op.same_as(_IF_THEN_ELSE):
+        if not is_if_then_else(call):
             return call
         # The condition may be all that keeps a branch's loads in bounds, so they stay inside it.
         condition = self._open(call.args[0])

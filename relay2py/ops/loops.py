@@ -54,11 +54,13 @@ class Loops:
         self.add(tirx.Bind(var, scalar(value)))
         return var
 
-    def buffer(self, shape: Sequence[Extent], dtype: str, name: str = "scratch") -> Buffer:
+    def buffer(
+        self, shape: Sequence[Extent], dtype: str, name: str = "scratch", *, stack: bool = False
+    ) -> Buffer:
         """Uninitialised memory. A small one whose indices all unroll ends up in registers."""
         shape = [max(e, 1) if isinstance(e, int) else tirx.max(e, index(1)) for e in shape]
         static = all(isinstance(extent, int) for extent in shape)
-        on_stack = static and math.prod(shape) * itemsize(dtype) <= STACK_BYTES
+        on_stack = stack or (static and math.prod(shape) * itemsize(dtype) <= STACK_BYTES)
         buffer = declare(shape, dtype, name, scope="local" if on_stack else "global")
         keep = {"disable_lower_builtin": tirx.const(1, "int32")} if on_stack else {}
         self.add(tirx.AllocBuffer(buffer, annotations=keep))

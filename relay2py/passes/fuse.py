@@ -64,7 +64,8 @@ class _Kernel:
         attrs: dict[str, Any] = {"Primitive": 1}
         if self.weights:
             attrs["Packed"] = tuple(i for i, arg in enumerate(self.params) if arg in self.weights)
-        result_type = map_dims(result.type, self.renamed)
+        whole = ir.Var("", ir.TupleType(tuple(output.var.type for output in outputs)))
+        result_type = map_dims((outputs[0].var if len(outputs) == 1 else whole).type, self.renamed)
         kernel = ir.Function(
             tuple(self.params.values()),
             ir.Block(body, result),
@@ -76,7 +77,6 @@ class _Kernel:
         call = ir.KernelCall(kernel, tuple(self.params), extents)
         if len(outputs) == 1:
             return [replace(outputs[0], value=call)]
-        whole = ir.Var("", ir.TupleType(tuple(output.var.type for output in outputs)))
         fields = [replace(b, value=ir.Field(whole, i)) for i, b in enumerate(outputs)]
         return [ir.Binding(whole, call, members[-1].origin.step()), *fields]
 
@@ -86,12 +86,12 @@ class _Kernel:
             op = OPS[value.op]
             args = tuple([self.argument(a, p.name) for a, p in zip(value.args, op.inputs)])
             if self.level and op.fusion is Fusion.ANCHOR:
-                constants = [a for a in value.args[1:] if isinstance(a, ir.Constant)]
+                constants = [a for a in walk.operands(value)[1:] if isinstance(a, ir.Constant)]
                 self.weights.update(dict.fromkeys(a for a in constants if a.data.ndim > 1))
             value = ir.Call(value.op, args, {k: self.renamed(v) for k, v in value.attrs.items()})
         else:
             value = walk.map_operands(value, lambda atom: self.argument(atom, "fields"))
-        self.inner[binding.var] = ir.Var("", binding.var.type)
+        self.inner[binding.var] = ir.Var("", map_dims(binding.var.type, lambda _: ir.ANY))
         return ir.Binding(self.inner[binding.var], value, binding.origin)
 
     def argument(self, atom: ir.Atom, name: str) -> ir.Atom:

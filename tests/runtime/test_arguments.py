@@ -39,7 +39,16 @@ def shifted(array, offset):
         tvm.runtime.tensor(X),
         X.tolist(),
     ],
-    ids=["misaligned", "odd-address", "fortran", "strided", "read-only", "big-endian", "tvm", "list"],
+    ids=[
+        "misaligned",
+        "odd-address",
+        "fortran",
+        "strided",
+        "read-only",
+        "big-endian",
+        "tvm",
+        "list",
+    ],
 )
 def test_any_array_will_do(module, given):
     result = module.main(given, 2)
