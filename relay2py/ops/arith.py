@@ -261,7 +261,10 @@ def reduce_over(
     totals, terms = ([tirx.Var(name, v.ty) for v in values] for name in ("total", "term"))
     reducer = tirx.CommReducer(totals, terms, list(combine(*totals, *terms)), list(starts))
     always = number(1, "bool")
-    return tuple(tirx.Reduce(reducer, values, axes, always, i) for i in range(len(values)))
+    # TE wants the results to share these very objects, not equal ones.
+    first = tirx.Reduce(reducer, values, axes, always, 0)
+    shared = (first.combiner, first.source, first.axis, first.condition)
+    return tuple(tirx.Reduce(*shared, i, first.init) for i in range(len(values)))
 
 
 def _over(value: Expr, axes: Any, combine: Callable[[Expr, Expr], Expr], start: float) -> Expr:

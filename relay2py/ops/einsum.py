@@ -114,7 +114,7 @@ def _permuted(builder: Builder, data: Any, labels: list[str], wanted: list[str])
 
 
 def _as_matrix_product(builder: Builder, data: Any, *, equation: str) -> Any:
-    """None unless there are two inputs, no diagonal, no broadcast, and both have all that is summed."""
+    """None unless two inputs share every summed label, with no diagonal and no broadcast."""
     types = data.type.fields
     if len(types) != 2 or types[0].dtype not in FLOATS:
         return None

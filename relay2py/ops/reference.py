@@ -25,9 +25,10 @@ the operator table.
 | Integer overflow | Wraps, as does the least integer divided by -1. |
 | Integer division or remainder by zero | A `RelayError` with the operator and its line. |
 | Integer `power` | Exact, and wraps. A negative exponent gives 0 unless the base is 1 or -1. |
-| A shift by the whole width or more, or by a negative count | 0, or -1 for a negative number shifted right. |
-| NaN | Passes through `maximum`, `minimum`, `clip`, `nn.relu`, `max` and `min`, and compares unequal. It is the greatest value in a sort, and wins `argmax` and `argmin`. |
-| `add`, `multiply`, `sum` and `prod` of bools | Or and and, as in NumPy. |
+| A shift count that is negative or too large | 0, or -1 for a negative number shifted right. |
+| NaN in `maximum`, `minimum`, `clip`, `nn.relu`, `max` and `min` | Passes through. |
+| NaN in an ordering | Compares unequal, sorts as the greatest, and wins `argmax` and `argmin`. |
+| `add`, `multiply`, `sum` and `prod` of bools | Logical or and logical and, as in NumPy. |
 | Sums of `float16` and `bfloat16` | Reductions and scans accumulate in `float32`. |
 | `mean` and `variance` of integers | Accumulate in 64 bits, and round towards zero. |
 | `topk` with `k` longer than the axis | A `RelayError`. |
@@ -35,9 +36,9 @@ the operator table.
 | The mask of `nn.dropout` | Ones. |
 
 At `-O2`, `exp`, `log`, `erf`, `tanh` and `sigmoid` of `float32` and narrower are vector
-polynomials: `erf` is within 3e-7, the others within 4 units in the last place, and `sigmoid` gives 0
-for results under 1e-38. Lower levels call the C library. `fast_exp`, `fast_erf` and `fast_tanh` are
-the same as the plain operators.
+polynomials: `erf` is within 3e-7, the others within 4 units in the last place, and `sigmoid` gives
+0 for results under 1e-38. Lower levels call the C library. `fast_exp`, `fast_erf` and `fast_tanh`
+are the same as the plain operators.
 
 ## Supported
 
