@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 
 def windows(x, taps, strides=None, padding=None, dilation=None, fill=0):
-    """(N, C, *places, *taps). `padding` lists what comes before each axis, then what comes after."""
+    """(N, C, *places, *taps). `padding` has what comes before each axis, then what comes after."""
     rank = len(taps)
     strides, dilation = strides or [1] * rank, dilation or [1] * rank
     padding = padding or [0] * 2 * rank

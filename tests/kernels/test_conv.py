@@ -1,6 +1,7 @@
 """The schedules of convolution and pooling, each built alone so that its choices can be forced."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -131,6 +132,14 @@ def test_int16_is_exact_over_its_whole_range(name):
 def test_other_choices(picked):
     x, w = random(1, 256, 5, 13), random(331, 256, 1, 1)
     conv(x, w, {}, **picked).check(last(convolve(x, w)))
+
+
+@pytest.mark.parametrize(("dtype", "unknown"), [("float32", ()), ("float32", (1,)), ("int16", ())])
+def test_a_deep_reduction_is_cut_into_chunks(dtype, unknown):
+    x, w = random(1, 4096, 5, 7, dtype=dtype), random(70, 2048, 3, 3, dtype=dtype)
+    attrs = {"groups": 2, **SAME}
+    build = partial(conv, x, w, {**attrs, "out_dtype": dtype.replace("16", "32")}, unknown=unknown)
+    build(chunks=build().offered("chunks").index("3")).check(last(convolve(x, w, **attrs)))
 
 
 @pytest.mark.parametrize("algorithm", ["4, .* each", "4, .* shared", "2, .* each", "2, .* shared"])

@@ -16,8 +16,7 @@ from relay2py.ops.layouts import Layout
 from relay2py.ops.loops import Loops
 from relay2py.ops.nn.conv import Conv
 from relay2py.ops.nn.conv_transpose import Transposed
-from relay2py.ops.nn.window import inside
-from relay2py.ops.positions import unravel
+from relay2py.ops.positions import all_inside, unravel
 
 
 def is_channels_last(layout: Layout) -> bool:
@@ -73,7 +72,7 @@ class Convolution:
         finish(self.conv.out_layout.stored_index(at), arith.cast(total, self.dtype))
 
     def channels_last(self, *, padded: bool) -> Tensor:
-        """The data as `[n, *space, word]`, each group in whole words. Itself, if it has that form."""
+        """The data as `[n, *space, word]`, each group in whole words: a copy only if need be."""
         conv, arithmetic = self.conv, self.arithmetic
         padded &= any(slide.before or slide.after for slide in conv.slides)
         in_words = not arithmetic.paired and str(self.data.dtype) == arithmetic.dtype
@@ -95,7 +94,7 @@ class Convolution:
                 return word(n, at[:-1], at[-1])
             space = [i - slide.before for i, slide in zip(at, conv.slides)]
             zero = kit.const(0, arithmetic.dtype)
-            return tirx.if_then_else(inside(space, sizes), word(n, space, at[-1]), zero)
+            return tirx.if_then_else(all_inside(space, sizes), word(n, space, at[-1]), zero)
 
         lengths = [kit.maximum(s.before + s.size + s.after, 0) for s in conv.slides]
         shape = [conv.batch, *(lengths if padded else sizes), conv.groups * words]
@@ -138,6 +137,6 @@ class Phases(Convolution):
             row * slide.stride + phase - slide.before % slide.stride
             for row, phase, slide in zip(rows, phases, whole.slides)
         ]
-        with loops.when(inside(space, whole.logical_out[2:])):
+        with loops.when(all_inside(space, whole.logical_out[2:])):
             at = (n, self.group(part) * self.columns + column, *space)
             finish(whole.out_layout.stored_index(at), arith.cast(total, self.dtype))

@@ -63,17 +63,17 @@ class Direct:
 
         def write(loops: Loops, finish: Finish, source: Buffer, packed: Buffer) -> None:
             places, shape = divisors(loops, problem.places), divisors(loops, kit.shape_of(source))
-            with order.tasks(loops) as task:
 
-                def left(row: Expr) -> Callable[..., Expr]:
-                    corner = self._corner(row, places, shape)
-                    first = loops.let(corner + problem.group(task.part) * self.words)
-                    return lambda *at: flat(source, first + sum(map(operator.mul, at, strides)))
+            def left(part: Expr, row: Expr) -> Callable[..., Expr]:
+                first = loops.let(
+                    self._corner(row, places, shape) + problem.group(part) * self.words
+                )
+                return lambda *at: flat(source, first + sum(map(operator.mul, at, strides)))
 
-                def store(row: Expr, column: Expr, total: Expr) -> None:
-                    problem.store(loops, finish, unravel(row, places), task.part, column, total)
+            def store(part: Expr, row: Expr, column: Expr, total: Expr) -> None:
+                problem.store(loops, finish, unravel(row, places), part, column, total)
 
-                order.multiply(loops, task, left, packed, store)
+            order.write(loops, packed, left, store)
 
         return Plan([data, tiling.pack([problem.parts], [*conv.taps, self.words], weight)], write)
 

@@ -13,6 +13,7 @@ PANEL_CYCLES = 0.12
 
 MAX_HEIGHT = 10  # Each row of a tile may need a general register for its address.
 MAX_VECTORS = 8
+EARLY_LOADS = 3  # Registers that LLVM fills ahead of their use on Arm.
 OFFERED_TILES = 4
 TOLERATED_OVERLAP = 0.03  # The share of rows that may be computed twice, to keep the code small.
 ASSUMED_EXTENT = 192  # For weighing a symbolic extent. Most tiles divide it.
@@ -29,6 +30,8 @@ EXPOSED = (
 TILE_CYCLES = 20  # To start and to store a tile.
 PACK_CYCLES = 1.5  # For each word of weights that are packed on every call.
 WEIGHT_BLOCK_BYTES = (128 << 10, 256 << 10, 64 << 10, 16 << 10)
+DEEPEST_PANEL_BYTES = L2_BYTES * 3 // 8  # A deeper one is cut into chunks.
+MAX_GROUP = 16  # The strips that keep their sums between chunks.
 CONVOLUTION_TASKS = 32  # At least, where there are so many tiles.
 UNROLLS = (4, 2, 3, 1)  # Steps of a reduction in one pass of its loop.
 
@@ -36,6 +39,7 @@ TRANSFORM_CYCLES = 3.5  # For each vector that Winograd transforms in or out, wi
 L3_TRANSFORM_CYCLES = 5.5
 OWN_SCRATCH_BYTES = L2_BYTES * 3 // 4  # For the transformed patches of one thread.
 SHARED_SCRATCH_BYTES = L3_BYTES // 4  # For those of all threads together.
+POINTS_AHEAD_WORDS = 2 * LINE_WORDS  # How far ahead a transform fetches shared patches.
 ASSUMED_THREADS = 4
 ASSUMED_SIDE = 28  # Of an image whose size is symbolic.
 

@@ -6,92 +6,159 @@
                 multiply one tile, and fetch a little of the next block from memory
 
 A task is one strip of one block. A thread takes a run of them, so threads split the work evenly.
+Where one panel is too deep for L2, it is cut into chunks, and a task is a group of strips that meet
+each chunk in turn and keep their sums in between.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from relay2py.kernels.nests import unravel
 from relay2py.kernels.schedules import machine
-from relay2py.kernels.schedules.sweeps import pinned
-from relay2py.kernels.schedules.tile import Left, Store, Tiling, guess
+from relay2py.kernels.schedules.sweeps import aligned, pinned
+from relay2py.kernels.schedules.tile import Tiling, guess
 from relay2py.kernels.schedules.vectors import flat, prefetch
 from relay2py.kernels.site import Site
-from relay2py.ops import kit
+from relay2py.ops import arith, kit
 from relay2py.ops.kit import Expr, Extent, ceil_div
 from relay2py.ops.loops import PARALLEL_WORK, Buffer, Loops
 from relay2py.ops.positions import ravel
 
+PartLeft: TypeAlias = Callable[[Expr, Expr], Callable[..., Expr]]
+PartStore: TypeAlias = Callable[[Expr, Expr, Expr, Expr], None]
 
-class Task(NamedTuple):
-    part: Expr
+
+class _Tile(NamedTuple):
+    panel: Expr  # Among those of all parts.
+    chunk: Expr
     strip: Expr
-    panel: Expr
-    block: Expr
-    position: Expr  # Among the tiles of its block.
+    ahead: Expr  # Where its share of the next block or chunk starts.
 
 
 @dataclass(frozen=True)
 class Order:
-    """For `parts` products of one shape, with weights from `tiling.pack([parts], steps, ...)`."""
+    """For `parts` products of one shape, with weights from `tiling.pack([parts], ...)`."""
 
     tiling: Tiling
     parts: int
-    steps: Sequence[Extent]
+    steps: Sequence[Extent]  # Of one chunk. Chunks divide the first.
+    chunks: int
     block: int  # In panels.
+    group: Extent  # The strips that meet a block or a chunk one after another.
     unroll: int
     prefetch: bool
 
     @property
-    def panel_words(self) -> Extent:
+    def chunk_words(self) -> Extent:
         return math.prod(self.steps) * self.tiling.width
 
-    @contextmanager
-    def tasks(self, loops: Loops, *, threads: bool = True) -> Iterator[Task]:
-        tiling, block = self.tiling, self.block
-        grid = [self.parts * tiling.panels // block, tiling.strips]
-        work = math.prod(grid) * block * self.panel_words * tiling.height // tiling.lanes
-        with loops.parallel(math.prod(grid), guess_work(work) if threads else 0) as task:
-            which, strip = split_task(loops, task, grid)
-            with loops.serial(block) as i:
-                part, panel = kit.index(0), which * block + i
-                if self.parts > 1:
-                    part, panel = split_task(loops, panel, [self.parts, tiling.panels])
-                yield Task(part, strip, panel, which, strip * block + i)
-
-    def multiply(self, loops: Loops, task: Task, left: Left, packed: Buffer, finish: Store) -> None:
+    @property
+    def work(self) -> int:
         tiling = self.tiling
-        panel = loops.let((task.part * tiling.panels + task.panel) * self.panel_words)
+        tiles = self.parts * tiling.panels * tiling.strips * self.chunks
+        return guess_work(tiles * self.chunk_words * tiling.height // tiling.lanes)
 
-        def right(*at: Expr) -> Expr:
-            return flat(packed, panel + ravel(at, [*self.steps, tiling.width]))
+    def write(
+        self,
+        loops: Loops,
+        packed: Buffer,
+        left: PartLeft,
+        finish: PartStore,
+        *,
+        threads: bool = True,
+    ) -> None:
+        """Every tile. `left` and `finish` are a tiling's, with the part as a first argument."""
+        tiling, multiply = self.tiling, partial(self._multiply, loops, packed, left)
+        blocks = self.parts * tiling.panels // self.block
+        grid = (
+            [blocks, tiling.strips]
+            if self.chunks == 1
+            else [ceil_div(tiling.strips, self.group), blocks]
+        )
+        with loops.parallel(math.prod(grid), self.work if threads else 0) as task:
+            write_task = self._write_block if self.chunks == 1 else self._write_chunks
+            outer, inner = split_task(loops, task, grid)
+            write_task(loops, outer, inner, multiply, finish)
 
-        # The tiles of a block share out the next one, and each step fetches `pace` words.
-        (strips,) = divisors(loops, [tiling.strips])
-        share, pace = self.panel_words // strips, ceil_div(tiling.width, strips)
-        ahead = loops.let((task.block + 1) * self.block * self.panel_words + task.position * share)
-        lines = ceil_div(pace * self.unroll, machine.LINE_WORDS) if isinstance(pace, int) else 1
+    def _write_block(
+        self,
+        loops: Loops,
+        block: Expr,
+        strip: Expr,
+        multiply: Callable[..., None],
+        finish: PartStore,
+    ) -> None:
+        with loops.serial(self.block) as i:
+            ahead = self._ahead(loops, (block + 1) * self.block, strip * self.block + i)
+            multiply(_Tile(block * self.block + i, kit.index(0), strip, ahead), finish)
+
+    def _write_chunks(
+        self,
+        loops: Loops,
+        group: Expr,
+        panel: Expr,
+        multiply: Callable[..., None],
+        finish: PartStore,
+    ) -> None:
+        tiling, first = self.tiling, group * self.group
+        # Two sets of sums take turns, since a tile may store an element twice.
+        sums = aligned(
+            loops, [2, self.group, tiling.height, tiling.width], tiling.arithmetic.dtype, "sums"
+        )
+        count = kit.minimum(self.group, tiling.strips - first)
+        corner = loops.let(tiling.first_column(panel % tiling.panels))
+        with loops.serial(self.chunks) as chunk, loops.serial(count) as i:
+            top = loops.let(tiling.first_row(first + i))
+
+            def carry(part: Expr, row: Expr, column: Expr, total: Expr) -> None:
+                at = (i, row - top, column - corner)
+                total = loops.let(
+                    arith.add(total, arith.select(chunk > 0, sums[1 - chunk % 2, *at], 0))
+                )
+                with loops.when(chunk < self.chunks - 1):
+                    loops.store(sums, [chunk % 2, *at], total)
+                with loops.otherwise():
+                    finish(part, row, column, total)
+
+            ahead = self._ahead(loops, panel * self.chunks + chunk + 1, i)
+            multiply(_Tile(panel, chunk, first + i, ahead), carry)
+
+    def _ahead(self, loops: Loops, chunk: Expr, position: Expr) -> Expr:
+        """The tiles that meet a block or a chunk share out the fetching of the next."""
+        (group,) = divisors(loops, [self.group])
+        return loops.let(chunk * self.chunk_words + position * (self.chunk_words // group))
+
+    def _multiply(
+        self, loops: Loops, packed: Buffer, left: PartLeft, tile: _Tile, finish: PartStore
+    ) -> None:
+        tiling, part, panel = self.tiling, kit.index(0), tile.panel
+        if self.parts > 1:
+            part, panel = split_task(loops, panel, [self.parts, tiling.panels])
+        first = loops.let((tile.panel * self.chunks + tile.chunk) * self.chunk_words)
+        pace = ceil_div(tiling.width, *divisors(loops, [self.group]))  # Words to fetch each step.
+
+        def chunk_of(row: Expr) -> Callable[..., Expr]:
+            read = left(part, row)
+            return lambda step, *inner: read(tile.chunk * self.steps[0] + step, *inner)
 
         def fetch(*at: Expr) -> None:
-            for line in range(lines):
-                prefetch(
-                    loops, packed, ahead + ravel(at, self.steps) * pace + line * machine.LINE_WORDS
-                )
+            words = pace * self.unroll if isinstance(pace, int) else 1
+            for offset in range(0, words, machine.LINE_WORDS):
+                prefetch(loops, packed, tile.ahead + ravel(at, self.steps) * pace + offset)
 
         tiling.multiply(
             loops,
-            task.strip,
-            task.panel,
+            tile.strip,
+            panel,
             self.steps,
-            left=left,
-            right=right,
-            finish=finish,
+            left=chunk_of,
+            right=lambda *at: flat(packed, first + ravel(at, [*self.steps, tiling.width])),
+            finish=partial(finish, part),
             unroll=self.unroll,
             each_step=fetch if self.prefetch else None,
         )
@@ -103,7 +170,7 @@ def divisors(loops: Loops, shape: Sequence[Extent]) -> list[Extent]:
 
 
 def split_task(loops: Loops, task: Expr, shape: Sequence[Extent]) -> list[Expr]:
-    """An index of `shape`. Static quotients stay visible, so that TVM can put them together again."""
+    """An index of `shape`. Static quotients stay visible, so that TVM can rejoin them."""
     name = loops.let if all(isinstance(e, int) for e in shape) else partial(pinned, loops)
     return [name(at) for at in unravel(task, divisors(loops, shape))]
 
@@ -118,21 +185,38 @@ def choose_order(
 ) -> Order:
     """`apart` keeps each block within one part, for parts whose left operands lie far apart."""
     panel_bytes = max(math.prod(map(guess, steps)), 1) * tiling.width * machine.WORD_BYTES
-    panels = tiling.panels * (1 if apart else parts) if isinstance(tiling.panels, int) else 1
-    most = parts * guess(tiling.panels) * guess(tiling.strips) // machine.CONVOLUTION_TASKS
-    sizes = [min(limit // panel_bytes, most) for limit in machine.WEIGHT_BLOCK_BYTES]
-    blocks = [_divisor(panels, size) for size in sizes]
-    block = site.choose("block", list(dict.fromkeys(blocks)))
-    last = steps[-1] if isinstance(steps[-1], int) else 1
-    unrolls = [count for count in machine.UNROLLS if last % count == 0]
+    panels, strips = parts * guess(tiling.panels), ceil_div(guess(tiling.rows), tiling.height)
+    most = max(panels * strips // machine.CONVOLUTION_TASKS, 1)  # Tiles in a task.
+    block, chunks, group = 1, 1, tiling.strips
+    if isinstance(tiling.panels, int):
+        chunks = site.choose("chunks", _chunk_counts(steps[0], panel_bytes) if strips > 1 else [1])
+    if chunks > 1:
+        steps = [steps[0] // chunks, *steps[1:]]
+        group = ceil_div(strips, ceil_div(strips, min(most, machine.MAX_GROUP)))
+    elif isinstance(tiling.panels, int):
+        sizes = [min(limit // panel_bytes, most) for limit in machine.WEIGHT_BLOCK_BYTES]
+        blocks = [_divisor(tiling.panels if apart else panels, size) for size in sizes]
+        block = site.choose("block", list(dict.fromkeys(blocks)))
+    # One strip reads its weights once and in order, which the hardware foresees.
+    fetch = guess(group) > 1 and panels * chunks > block and site.choose("prefetch", [True, False])
+    return Order(
+        tiling, parts, steps, chunks, block, group, _choose_unroll(site, tiling, steps[-1]), fetch
+    )
+
+
+def _chunk_counts(steps: Extent, panel_bytes: int) -> list[int]:
+    needed = ceil_div(panel_bytes, machine.WEIGHT_BLOCK_BYTES[0])
+    if not isinstance(steps, int) or needed == 1:
+        return [1]
+    fitting = [count for count in range(min(needed, steps), 4 * needed) if steps % count == 0][:1]
+    return [*fitting, 1] if panel_bytes > machine.DEEPEST_PANEL_BYTES else [1, *fitting]
+
+
+def _choose_unroll(site: Site, tiling: Tiling, steps: Extent) -> int:
+    unrolls = [n for n in machine.UNROLLS if n == 1 or (isinstance(steps, int) and steps % n == 0)]
     # Given several steps, LLVM regroups integer sums, or loads too early for Arm, and spills.
     safe = site.cpu.is_x86 and not tiling.arithmetic.temporaries
-    unroll = site.choose("unroll", unrolls if safe else unrolls[::-1])
-    # One strip reads its weights once and in order, which the hardware foresees.
-    worthwhile = guess(tiling.strips) > 1 and parts * guess(tiling.panels) > block
-    return Order(
-        tiling, parts, steps, block, unroll, worthwhile and site.choose("prefetch", [True, False])
-    )
+    return site.choose("unroll", unrolls if safe else unrolls[::-1])
 
 
 def _divisor(count: int, limit: int) -> int:

@@ -215,6 +215,7 @@ def tilings(
         for height in range(1, min(machine.MAX_HEIGHT, guess(rows)) + 1):
             # Beside the totals: the panel's row, unless each vector is used once, and a broadcast.
             operands = (vectors if height > 1 else 1) + 1 + arithmetic.temporaries
+            operands += 0 if cpu.is_x86 else machine.EARLY_LOADS
             if height * vectors + operands <= cpu.registers:
                 found.append(Tiling(rows, columns, height, vectors, cpu.lanes, arithmetic))
     return sorted(found, key=Tiling.cycles)[: machine.OFFERED_TILES]

@@ -27,10 +27,10 @@ from relay2py.kernels.schedules.order import (
     product_cycles,
     split_task,
 )
+from relay2py.kernels.schedules.sweeps import aligned, pinned
 from relay2py.kernels.schedules.tile import Tiling, tilings, window_start
 from relay2py.kernels.schedules.transforms import F2, F4, TAPS, Transform
-from relay2py.kernels.schedules.vectors import lanes_inside
-from relay2py.kernels.schedules.sweeps import aligned, pinned
+from relay2py.kernels.schedules.vectors import lanes_inside, prefetch
 from relay2py.kernels.schedules.windows import reads_data
 from relay2py.kernels.site import Finish, Plan, Site
 from relay2py.ops import kit
@@ -123,13 +123,14 @@ class Winograd:
     def plan(self) -> Plan:
         tiling, points = self.site.choose("tile", self._tilings()), self.transform.points
         order = choose_order(self.site, tiling, points, [self.problem.conv.in_channels], apart=True)
+        fetch = self.site.choose("prefetch points", [not self.own, self.own])
 
         def write(loops: Loops, finish: Finish, data: Buffer, packed: Buffer) -> None:
             batches = ceil_div(self.patches, self.batch)
-            work = guess_work(self.patches * points * order.panel_words) if self.own else 0
+            work = guess_work(batches * order.work) if self.own else 0
             with loops.parallel(batches, work) as batch:
                 first = loops.let(window_start(batch, self.batch, self.patches))
-                _Batch(self, loops, first).write(order, data, packed, finish)
+                _Batch(self, loops, first, prefetch=fetch).write(order, data, packed, finish)
 
         return Plan([self.problem.channels_last(padded=False), self._weights(tiling)], write)
 
@@ -155,24 +156,23 @@ class Winograd:
 class _Batch:
     """The three steps for the patches from `first` on."""
 
-    def __init__(self, plan: Winograd, loops: Loops, first: Expr) -> None:
-        self.plan, self.loops, self.first = plan, loops, first
+    def __init__(self, plan: Winograd, loops: Loops, first: Expr, *, prefetch: bool) -> None:
+        self.plan, self.loops, self.first, self.prefetch = plan, loops, first, prefetch
         self.transform, self.conv = plan.transform, plan.problem.conv
         self.lanes = plan.site.cpu.lanes
 
     def write(self, order: Order, data: Buffer, packed: Buffer, finish: Finish) -> None:
         loops, depth, width = self.loops, self.conv.in_channels, self.conv.out_channels
         inputs, products = self._scratch(depth), self._scratch(width)
+
+        def left(point: Expr, patch: Expr) -> Callable[[Expr], Expr]:
+            return lambda channel: inputs[point, patch * depth + channel]
+
+        def store(point: Expr, patch: Expr, column: Expr, total: Expr) -> None:
+            loops.store(products, [point, patch * width + column], total)
+
         self._transform_inputs(data, inputs)
-        with order.tasks(loops, threads=not self.plan.own) as task:
-
-            def left(patch: Expr) -> Callable[[Expr], Expr]:
-                return lambda channel: inputs[task.part, patch * depth + channel]
-
-            def store(patch: Expr, column: Expr, total: Expr) -> None:
-                loops.store(products, [task.part, patch * width + column], total)
-
-            order.multiply(loops, task, left, packed, store)
+        order.write(loops, packed, left, store, threads=not self.plan.own)
         self._transform_outputs(products, finish)
 
     def _scratch(self, channels: int) -> Buffer:
@@ -197,10 +197,16 @@ class _Batch:
             yield i, pinned(loops, n), [pinned(loops, at * self.transform.outputs) for at in corner]
 
     @contextmanager
-    def _each_vector(self, channels: int) -> Iterator[tuple[Expr, Expr]]:
-        loops = self.loops
+    def _each_vector(
+        self, points: Buffer, patch: Expr, channels: int
+    ) -> Iterator[tuple[Expr, Expr]]:
+        """A channel and its lane. The rows of `points` are too many for hardware to fetch ahead."""
+        loops, stride = self.loops, kit.shape_of(points)[1]
         with loops.serial(ceil_div(channels, self.lanes)) as vector:
             first = loops.let(window_start(vector, self.lanes, channels))
+            ahead = patch * channels + first + machine.POINTS_AHEAD_WORDS
+            for point in range(self.transform.points if self.prefetch else 0):
+                prefetch(loops, points, point * stride + ahead)
             with loops.vector(self.lanes) as lane:
                 yield first + lane, lane
 
@@ -210,7 +216,7 @@ class _Batch:
         return -slide.out % outputs if isinstance(slide.out, int) else outputs - 1
 
     def _sources(self, slide: Slide, corner: Expr) -> list[tuple[Expr, Expr | None]]:
-        """For each input along one axis of a patch: where to read, and where it is if it may be padding."""
+        """For each input along an axis: where to read, and where it lies if it may be padding."""
         found: list[tuple[Expr, Expr | None]] = []
         safe = range(slide.before, self.transform.inputs - slide.after - self._overshoot(slide))
         for step in range(self.transform.inputs):
@@ -225,7 +231,7 @@ class _Batch:
         zero = kit.const(0, "float32")
         with self._each_patch(channels) as (patch, n, corner):
             rows, columns = map(self._sources, self.conv.slides, corner)
-            with self._each_vector(channels) as (channel, lane):
+            with self._each_vector(inputs, patch, channels) as (channel, lane):
 
                 def masked(value: Expr, axis: int, at: Expr | None) -> Expr:
                     if at is None:
@@ -238,8 +244,8 @@ class _Batch:
                     values = [masked(data[n, y, x, channel], 1, column) for x, column in columns]
                     along = self.transform.input(loops.let, [loops.let(v) for v in values])
                     halfway.append([loops.let(masked(value, 0, row)) for value in along])
-                for x, values in enumerate(zip(*halfway)):
-                    for y, value in enumerate(self.transform.input(loops.let, values)):
+                for x, line in enumerate(zip(*halfway)):
+                    for y, value in enumerate(self.transform.input(loops.let, line)):
                         point = y * self.transform.inputs + x
                         loops.store(inputs, [point, patch * channels + channel], value)
 
@@ -247,7 +253,7 @@ class _Batch:
         loops, channels, side = self.loops, self.conv.out_channels, self.transform.inputs
         with (
             self._each_patch(channels) as (patch, n, (top, left)),
-            self._each_vector(channels) as (channel, _),
+            self._each_vector(products, patch, channels) as (channel, _),
         ):
             halfway = []
             for x in range(side):
@@ -256,9 +262,9 @@ class _Batch:
                     for y in range(side)
                 ]
                 halfway.append([loops.let(v) for v in self.transform.output(loops.let, values)])
-            for y, values in enumerate(zip(*halfway)):
+            for y, line in enumerate(zip(*halfway)):
                 with self._if_within(0, top, y):
-                    for x, total in enumerate(self.transform.output(loops.let, values)):
+                    for x, total in enumerate(self.transform.output(loops.let, line)):
                         with self._if_within(1, left, x):
                             place = (n, top + y, left + x)
                             self.plan.problem.store(loops, finish, place, 0, channel, total)
