@@ -17,7 +17,6 @@ from relay2py.ops.slicing import cropped
 from relay2py.ops.table import Builder, define_macro, require
 
 ImageLayout: TypeAlias = Literal["NCHW", "NHWC"]
-BlockOrder: TypeAlias = Literal["DCR", "CRD"]
 
 
 def _rearranged(
@@ -52,7 +51,8 @@ def _in_space(layout: str) -> list[str]:
 
 
 def _in_depth(layout: str, mode: str) -> list[str]:
-    return [{"DCR": "yxC", "CRD": "Cyx"}[mode] if axis == "C" else axis for axis in layout]
+    channels = "yxC" if mode == "DCR" else "Cyx"
+    return [channels if axis == "C" else axis for axis in layout]
 
 
 def depth_to_space(
@@ -61,7 +61,7 @@ def depth_to_space(
     *,
     block_size: int = 1,
     layout: ImageLayout = "NCHW",
-    mode: BlockOrder = "DCR",
+    mode: str = "DCR",  # Relay takes any other to mean CRD.
 ) -> Any:
     extents = _image(data, block_size, layout)
     extents["C"] //= block_size**2

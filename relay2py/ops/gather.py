@@ -249,14 +249,16 @@ def unravel_index_type(indices: TensorType, shape: TensorType) -> TensorType:
 
 
 def unravel_index_compute(out: TensorType, indices: Tensor, shape: Tensor) -> Tensor:
-    extents = [kit.maximum(as_index(shape[axis]), 0) for axis in range(out.shape[0])]
-    fault_outside(out.shape[1:], lambda *at: [as_index(indices(*at))], [math.prod(extents)])
+    """An index past the end wraps, as Relay defines it to."""
+    if not is_just(out.size, 0):
+        kit.fault("shape must be positive", shape.shape, lambda axis: as_index(shape[axis]) <= 0)
 
     def element(axis: Expr, *at: Expr) -> Expr:
-        point = unravel(as_index(indices(*at)), [kit.maximum(extent, 1) for extent in extents])
-        picked = kit.index(0)
-        for number, coordinate in enumerate(point):
-            picked = tirx.Select(kit.equal(axis, number), coordinate, picked)
+        rest, picked = as_index(indices(*at)), kit.index(0)
+        for number in reversed(range(out.shape[0])):
+            extent = kit.maximum(as_index(shape[number]), 1)
+            picked = tirx.Select(kit.equal(axis, number), rest % extent, picked)
+            rest //= extent
         return picked.astype(out.dtype)
 
     return kit.compute(out.shape, element, "unravel_index")

@@ -13,11 +13,10 @@ from relay2py.ops.kit import Expr, Tensor
 from relay2py.ops.loops import Buffer, Loops, imperative
 from relay2py.ops.positions import (
     as_index,
-    inside,
+    copy_elements,
     require_integers,
     require_rank,
     require_shape,
-    split_index,
 )
 from relay2py.ops.reshape import INFER, reshaped
 from relay2py.ops.table import Builder, define_macro, define_op, require
@@ -102,26 +101,29 @@ def _resolved(prev_shape: Tensor, new_shape: Tensor) -> Tensor:
 def sparse_reshape_compute(
     out: Any, sparse_indices: Tensor, prev_shape: Tensor, new_shape: Tensor
 ) -> tuple[Tensor, Tensor]:
+    """Indices are only numbers here, so Relay has a result for those outside `prev_shape`."""
     indices_type, shape_type = out.fields
     count, new_rank = indices_type.shape
     shape = _resolved(prev_shape, new_shape)
 
-    def is_outside(i: Expr, axis: Expr) -> Expr:
-        return tirx.Not(inside(as_index(sparse_indices[i, axis]), as_index(prev_shape[axis])))
-
-    kit.fault("an index is out of range for prev_shape", sparse_indices.shape, is_outside)
-
     def write(loops: Loops, old: Buffer, before: Buffer, after: Buffer, new: Buffer) -> None:
-        with loops.serial(count) as i:
+        rank = old.shape[1]
+        unchanged = loops.cell(kit.equal(rank, new_rank))
+        with loops.serial(kit.minimum(before.shape[0], new_rank)) as axis:
+            unchanged.value = tirx.And(unchanged.value, kit.equal(before[axis], after[axis]))
+        with loops.when(unchanged.value):
+            copy_elements(loops, old, new)
+        with loops.otherwise(), loops.serial(count) as i:
             flat = loops.cell(0)
-            with loops.serial(old.shape[1]) as axis:
+            with loops.serial(rank) as axis:
                 scaled = arith.multiply(flat.value, as_index(before[axis]))
                 flat.value = arith.add(scaled, as_index(old[i, axis]))
             with loops.serial(new_rank) as step:
                 axis = new_rank - 1 - step
-                rest, coordinate = split_index(flat.value, kit.maximum(after[axis], 1))
+                extent = loops.let(kit.maximum(after[axis], 1))
+                coordinate = kit.select(axis > 0, flat.value % extent, flat.value)
                 loops.store(new, [i, axis], coordinate.astype(indices_type.dtype))
-                flat.value = rest
+                flat.value //= extent
 
     (indices,) = imperative([indices_type], [sparse_indices, prev_shape, shape], write, "indices")
     return indices, kit.compute(shape_type.shape, lambda i: arith.cast(shape[i], shape_type.dtype))

@@ -29,6 +29,7 @@ def test_gathering(how):
         "gather_nd(%x, take(%points, %last, axis=0), batch_dims=1)": X[range(3), POINTS[1]],
         "adv_index((%x, %last, %order))": X[[1], ORDER],
         "unravel_index(%order, shape_of(%wild))": np.int32(np.unravel_index(ORDER, (2, 2))),
+        "unravel_index(5, shape_of(%wild))": np.int32([0, 1]),
         "invert_permutation(%order)": np.int32(np.argsort(ORDER)),
         "argwhere(%along)": np.int32(np.argwhere(ALONG)),
         "argwhere(zeros_like(%x))": np.zeros((0, 3), "int32"),
@@ -93,7 +94,6 @@ def test_sparse_to_dense():
         "scatter_nd(%x, expand_dims(%i, axis=0), %x)",
         "sparse_to_dense(%i, %x, 0f, output_shape=[2])",
         "invert_permutation(%i)",
-        "unravel_index(%i, shape_of(%x))",
     ],
 )
 def test_an_index_out_of_range_is_an_error(body):
@@ -118,6 +118,14 @@ def test_coordinate_lists(dynamic):
     filled = [[0, 0], [1, 2], [1, 0], [2, 0], [3, 0], [4, 1], [5, 0]], [9, 5, 6, 9, 9, 7, 9]
     moved = np.unravel_index(np.ravel_multi_index(indices.T, (6, 3)), (2, 9))
     assert_close(results, ((*filled, [1, 0, 1, 1, 0, 1]), (np.transpose(moved), [2, 9])))
+
+
+def test_sparse_reshape_carries_coordinates_that_are_too_large():
+    body = "(sparse_reshape(%i, %old, %old).0, sparse_reshape(%i, %old, %new).0)"
+    results = run(body, i=[[1, 9]], old=[2, 3], new=[3, 2])
+    assert_close(results, (np.int64([[1, 9]]), np.int64([[6, 0]])))
+    with pytest.raises(RelayError, match="as many elements"):
+        run(body, i=[[1, 2]], old=[2, 3], new=[0, -1])
 
 
 def sparse(rows, columns, block=()):

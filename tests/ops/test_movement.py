@@ -156,9 +156,14 @@ def test_attributes_may_be_tensors():
     body = """(dyn.squeeze(%y, %axes), dyn.expand_dims(%x, %axis), dyn.tile(%x, %reps),
         dyn.broadcast_to(%y, %shape), dyn.nn.pad(%x, %widths, 5f))"""
     widths = ints((0, 0), (1, 0), (0, -1))
-    given = {"axes": ints(-2), "axis": np.int32(2), "reps": ints(2, 1), "shape": ints(2, 5, 4)}
+    given = {
+        "axes": ints(-2),
+        "axis": np.int32(2),
+        "reps": np.float32([2, 1]),
+        "shape": ints(2, 5, 4),
+    }
     expected = Y[:, 0], X[:, :, None], np.tile(X, (2, 1)), Y.repeat(5, 1), PADDED[..., :-1]
-    assert_close(run(body, x=X, y=Y, widths=widths, **given), expected, 0)
+    assert_close(run(body, dynamic=["widths"], x=X, y=Y, widths=widths, **given), expected, 0)
 
 
 BOUNDS = [-END - 1, -6, -5, -2, 0, 1, 4, 5, 7, END]
