@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from relay2py.ir import RelayError, RelayWarning
 
 if TYPE_CHECKING:
+    from relay2py.debug import Instrument, saved_values
     from relay2py.driver import compile, convert, run_as_python, to_python
     from relay2py.readers import load, parse
 
@@ -13,6 +14,8 @@ __version__ = "0.1.0"
 
 # Imported on first use: a generated module imports this package, and needs none of the compiler.
 _HOMES = {
+    "Instrument": "debug",
+    "saved_values": "debug",
     "compile": "driver",
     "convert": "driver",
     "run_as_python": "driver",
@@ -22,6 +25,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "Instrument",
     "RelayError",
     "RelayWarning",
     "compile",
@@ -29,6 +33,7 @@ __all__ = [
     "load",
     "parse",
     "run_as_python",
+    "saved_values",
     "to_python",
 ]
 

@@ -14,24 +14,41 @@ MAX_SHOWN = 20
 @click.command("run")
 @takes_model
 @takes_inputs
+@click.option("--save", multiple=True, metavar="VALUE", help="Also give %7, a let or a span name.")
+@click.option("--save-all", is_flag=True, help="Also give every value.")
+@click.option("--save-regions", is_flag=True, help="Also give each region's inputs and outputs.")
 @click.option("-o", "--out", metavar="Y.npz", help="Store the results, as out0, out1...")
+@click.option(
+    "--format",
+    "format_",
+    type=click.Choice(["npz", "bin"]),
+    default="npz",
+    help="With bin, -o is a folder of raw files.",
+)
 def command(
-    checked: Any, inputs: tuple[str, ...], random_inputs: bool, entry: str, out: str | None
+    checked: Any,
+    inputs: tuple[str, ...],
+    random_inputs: bool,
+    entry: str,
+    save: tuple[str, ...],
+    save_all: bool,
+    save_regions: bool,
+    out: str | None,
+    format_: str,
 ) -> None:
     """Run MODEL once, and show or store its results."""
     import numpy as np
 
-    from relay2py import driver
-    from relay2py.cli import arrays
+    from relay2py.cli.arrays import read_case
+    from relay2py.debug.arrays import write_npz, write_raw
+    from relay2py.debug.values import run_saving
 
-    name = arrays.entry_function(checked.module, entry)
-    args = arrays.arguments(
-        checked.module.functions[name], inputs, random_inputs, checked.options.seed
-    )
-    module, _ = driver.build(checked)
-    results = arrays.named_results(getattr(module, name)(*args))
+    if format_ == "bin" and not out:
+        raise click.UsageError("--format bin needs a folder: pass -o")
+    case = read_case(checked, inputs, random_inputs, entry)
+    results = run_saving(case, save, everything=save_all, regions=save_regions)
     if out:
-        arrays.write_npz(out, results)
+        (write_raw if format_ == "bin" else write_npz)(out, results)
     for key, array in list(results.items())[:MAX_SHOWN]:
         values = np.array2string(array.ravel(), threshold=8, max_line_width=200)
         click.echo(f"{key}: {array.dtype.name}{list(array.shape)} {values}")

@@ -1,0 +1,40 @@
+"""`relay2py inspect`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from relay2py.cli.options import takes_model
+
+
+@click.command("inspect")
+@takes_model
+@click.option("--stage", metavar="PASS", help="Print the program after checked, fuse, any pass.")
+@click.option("--kernel", metavar="NAME", help="Print a kernel, by its name or a value such as %7.")
+@click.option(
+    "--form",
+    type=click.Choice(["relay", "tir", "scheduled", "llvm", "asm"]),
+    help="How to print the kernel; relay by default.",
+)
+@click.option("--html", metavar="FILE", help="Write a page with the graph and the code.")
+def command(
+    checked: Any, stage: str | None, kernel: str | None, form: str | None, html: str | None
+) -> None:
+    """Show MODEL's signature, operators and kernels, without running it."""
+    from relay2py.debug import listings
+    from relay2py.debug.arrays import write_text
+    from relay2py.debug.page import inspection_page
+
+    if form and not kernel:
+        raise click.UsageError("--form needs --kernel")
+    if stage:
+        click.echo(listings.stage_text(checked, stage).rstrip())
+    if kernel:
+        wrapper = listings.find_kernel(checked, kernel)
+        click.echo(listings.kernel_text(wrapper, form or "relay", checked.options).rstrip())
+    if not (stage or kernel):
+        click.echo(listings.overview(checked))
+    if html:
+        write_text(html, inspection_page(checked))

@@ -1,0 +1,28 @@
+"""Looking inside a program as it runs: values, faults and time. See docs/debugging.md."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from relay2py.debug.instrument import Instrument, KernelCall
+
+if TYPE_CHECKING:
+    from relay2py.debug.diagnosis import diagnose
+    from relay2py.debug.profiler import profile
+    from relay2py.debug.repro import write_repro
+    from relay2py.debug.values import saved_values
+
+# Imported on first use, so that an instrument on a stored module does not load the compiler.
+_HOMES = {
+    "diagnose": "diagnosis",
+    "profile": "profiler",
+    "saved_values": "values",
+    "write_repro": "repro",
+}
+
+__all__ = ["Instrument", "KernelCall", "diagnose", "profile", "saved_values", "write_repro"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,125 @@
+"""The whole hunt: non-finite values, a departure from -O0, and one from a user's tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from relay2py import driver, ir
+from relay2py.debug import findings
+from relay2py.debug.arrays import array_of, named_results
+from relay2py.debug.case import Arrays, Case, Inputs, read_arrays
+from relay2py.debug.departure import Comparison
+from relay2py.debug.errors import is_float
+from relay2py.debug.expect import Expectation
+from relay2py.debug.findings import Finding
+from relay2py.debug.instrument import Instrument
+from relay2py.debug.narrow import narrow
+from relay2py.debug.tables import table
+from relay2py.debug.trace import Trace
+
+MAX_NOTES = 5
+
+
+@dataclass
+class Diagnosis:
+    case: Case
+    tolerance: float | None = None
+    findings: list[Finding] = field(default_factory=list)
+    checks: list[str] = field(default_factory=list)  # Those that passed.
+    notes: list[str] = field(default_factory=list)
+    site_errors: dict[int, float] = field(default_factory=dict)  # Against -O0, by call site.
+    value_errors: dict[str, float] = field(default_factory=dict)  # Against the user's, by label.
+
+    @property
+    def verdict(self) -> str:
+        if self.findings:
+            return self.findings[0].summary
+        return f"nothing found: {'; '.join(self.checks)}"
+
+    def __str__(self) -> str:
+        return "\n\n".join([*(map(str, self.findings or [self.verdict])), *self.notes])
+
+
+def diagnose(
+    source: Any,
+    inputs: Inputs,
+    params: driver.Params = None,
+    *,
+    expect: Arrays | None = None,
+    restart: bool = False,
+    tolerance: float | None = None,
+    instruments: Sequence[Instrument] = (),
+    entry: str = "main",
+    **options: Any,
+) -> Diagnosis:
+    """What `relay2py debug` does. `instruments` are attached to the optimised module."""
+    case = Case.read(source, inputs, params, entry, **options)
+    return examine(case, expect, restart=restart, tolerance=tolerance, instruments=instruments)
+
+
+def examine(
+    case: Case,
+    expect: Arrays | None = None,
+    *,
+    restart: bool = False,
+    tolerance: float | None = None,
+    instruments: Sequence[Instrument] = (),
+) -> Diagnosis:
+    if restart and expect is None:
+        raise ir.RelayError("there is nothing to restart from without --expect", code="argument")
+    diagnosis, trace = Diagnosis(case, tolerance), None
+    if expect is not None:
+        expectation = Expectation(case, read_arrays(expect), restart=restart, tolerance=tolerance)
+        _add_expectation(diagnosis, expectation)
+        if not restart:
+            trace = expectation.trace
+            trace.case = case  # Without its marks, which would change the fusion.
+    trace = trace or Trace(case)
+    _add_non_finite(diagnosis, trace)
+    if case.level > 0 or instruments:
+        _add_departure(diagnosis, trace, instruments)
+    return diagnosis
+
+
+def _add_non_finite(diagnosis: Diagnosis, trace: Trace) -> None:
+    if finding := findings.non_finite(trace):
+        diagnosis.findings.append(finding)
+        return
+    diagnosis.checks.append(f"no NaN or inf arises in {len(trace.steps)} operator calls")
+    for key, tensor in named_results(trace.result).items():
+        if is_float(array := array_of(tensor)) and not np.isfinite(array).all():
+            diagnosis.notes.append(f"note: {key} has a NaN or inf from the inputs or constants")
+
+
+def _add_departure(diagnosis: Diagnosis, trace: Trace, instruments: Sequence[Instrument]) -> None:
+    comparison, level = Comparison(trace, instruments, diagnosis.tolerance), trace.case.level
+    diagnosis.site_errors = comparison.errors
+    if departure := comparison.departure:
+        cause = narrow(departure, instruments, diagnosis.tolerance)
+        diagnosis.findings.append(findings.departed(departure, cause))
+    else:
+        largest = max(comparison.errors.values(), default=0.0)
+        agreement = f"-O{level} agrees with -O0 at {comparison.compared} values"
+        diagnosis.checks.append(f"{agreement} (largest error {largest:.2g})")
+    for key, judgement in list(comparison.rounded.items())[:MAX_NOTES]:
+        measured = findings.against_float64(judgement, level)
+        diagnosis.notes.append(f"note: {key} differs from -O0 by rounding alone ({measured})")
+
+
+def _add_expectation(diagnosis: Diagnosis, expectation: Expectation) -> None:
+    if finding := findings.unexpected(expectation, diagnosis.case):
+        diagnosis.findings.append(finding)
+    else:
+        diagnosis.checks.append(f"{len(expectation.rows)} expected tensors agree")
+    rows = []
+    for row in expectation.rows:
+        origin, apart = findings.row_origin(expectation, row), row.difference
+        earlier = diagnosis.value_errors.get(origin.label, 0.0)
+        diagnosis.value_errors[origin.label] = max(apart.error, earlier)
+        outcome = f"{apart.count} of {apart.size} differ" if apart else "ok"
+        rows.append([row.key, origin.op, str(origin.line or ""), f"{apart.error:.2g}", outcome])
+    diagnosis.notes.append(table(["value", "operator", ">line", ">error", "outcome"], rows))

@@ -1,0 +1,113 @@
+"""A program at each stage of its way, and a kernel in each of its forms, as text."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from tvm import te
+
+from relay2py import driver, ir
+from relay2py.debug.case import Site, sites_of
+from relay2py.debug.tables import table
+from relay2py.emit.comments import comment
+from relay2py.emit.wrappers import Wrapper
+from relay2py.ir import walk
+from relay2py.ir.literals import spell_name
+from relay2py.ir.printer import print_function, print_module
+from relay2py.kernels import codegen, target
+from relay2py.kernels.compiler import read_kernel
+from relay2py.kernels.dataflow import Dataflow
+from relay2py.kernels.lower import lower
+from relay2py.kernels.spec import KernelSpec
+from relay2py.passes.pipeline import PASSES
+
+MAX_PARAMS = 12
+
+
+def overview(checked: driver.Checked) -> str:
+    """The signatures, how often each operator occurs, and the kernels."""
+    module = checked.module
+    values = [binding.value for binding in walk.all_bindings(*walk.bodies(module))]
+    counts = Counter(value.op for value in values if isinstance(value, ir.Call))
+    constants = {a for a in walk.all_atoms(*walk.bodies(module)) if isinstance(a, ir.Constant)}
+    kernels = _kernels(checked)
+    rows = [
+        [name, str(len(sites)), comment([o for site in sites for o in site.origins])]
+        for name, sites in kernels.items()
+    ]
+    totals = (
+        f"{counts.total()} operators in {len(kernels)} kernels at -O{checked.options.opt_level}, "
+        f"with {sum(constant.data.nbytes for constant in constants):,} bytes of constants"
+    )
+    return "\n\n".join(
+        [
+            "\n".join(_signature(name, f) for name, f in module.functions.items()),
+            totals,
+            table(["operator", ">count"], [[op, str(n)] for op, n in counts.most_common()]),
+            table(["kernel", ">sites", "source"], rows),
+        ]
+    )
+
+
+def _signature(name: str, function: ir.Function) -> str:
+    params = [f"%{spell_name(param.name)}: {param.type}" for param in function.params]
+    if len(params) > MAX_PARAMS:
+        params[MAX_PARAMS:] = [f"and {len(params) - MAX_PARAMS} more"]
+    return f"def @{spell_name(name)}({', '.join(params)}) -> {function.result}"
+
+
+def _kernels(checked: driver.Checked) -> dict[str, list[Site]]:
+    kernels = defaultdict(list)
+    for site in sites_of(driver.generate(checked, f"{checked.name}.weights")).values():
+        kernels[site.wrapper.name].append(site)
+    return kernels
+
+
+def stage_names(level: int) -> list[str]:
+    return ["checked", *[name for name, lowest, _ in PASSES if lowest <= level], "fuse", "python"]
+
+
+def stage_text(checked: driver.Checked, stage: str) -> str:
+    level = checked.options.opt_level
+    if stage not in stage_names(level):
+        hint = f"the stages are {', '.join(stage_names(level))}"
+        raise ir.RelayError(f"there is no stage {stage} at -O{level}", code="argument", hint=hint)
+    if stage == "python":
+        return driver.generate(checked, f"{checked.name}.weights").source
+    module = checked.module if stage == "checked" else driver.lower(checked, stage)
+    return print_module(module, metadata=False, types=True)
+
+
+def find_kernel(checked: driver.Checked, name: str) -> Wrapper:
+    """By its wrapper's name, its registered name, or a value that it computes."""
+    found = {}
+    for sites in _kernels(checked).values():
+        wrapper = sites[0].wrapper
+        found.update({origin.label: wrapper for site in sites for origin in site.origins})
+        found.update({wrapper.name: wrapper, wrapper.registered: wrapper})
+    if name not in found:
+        hint = ir.nearest(name, found) or "`relay2py inspect MODEL` lists the kernels"
+        raise ir.RelayError(f"there is no kernel {name}", code="argument", hint=hint)
+    return found[name]
+
+
+def kernel_text(wrapper: Wrapper, form: str, options: driver.Options) -> str:
+    """`tir` is the operators' plain definition, and `scheduled` the loops that are compiled."""
+    text, level = print_function(wrapper.kernel), options.opt_level
+    if form == "relay":
+        return text
+    kernel = read_kernel(KernelSpec(wrapper.registered, text, level))
+    if form == "tir":
+        flow = Dataflow(kernel, level, None)
+        outputs = [te.compute(t.shape, t, "copy") if _is_input(t) else t for t in flow.outputs]
+        return te.create_prim_func([*flow.inputs, *outputs]).script()
+    cpu = target.resolve(target.target_name(options.target))
+    functions = lower(Dataflow(kernel, level, cpu)).functions
+    if form == "scheduled":
+        named = [f.with_attr("global_symbol", name) for name, f in functions.items()]
+        return "\n\n".join(function.script() for function in named)
+    return codegen.build(functions, cpu).inspect_source("ll" if form == "llvm" else "s")
+
+
+def _is_input(tensor: te.Tensor) -> bool:
+    return isinstance(tensor.op, te.PlaceholderOp)
