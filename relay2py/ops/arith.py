@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
-from relay2py.ir import FLOATS, UNSIGNED
+from relay2py.ir import FLOATS, INTEGERS, UNSIGNED
 from relay2py.ir.types import itemsize
 from relay2py.ops.kit import Expr, dtype_of, let, scalar
 
@@ -60,7 +60,8 @@ def let_both(a: Expr, b: Expr, body: Callable[[Expr, Expr], Expr]) -> Expr:
 
 
 def select(condition: Expr, a: Expr, b: Expr) -> Expr:
-    return tirx.Select(scalar(condition), *operands(a, b))
+    # Named, as TVM aborts on a condition that it can see to be impossible, such as `unsigned < 0`.
+    return let(condition, lambda holds: tirx.Select(holds, *operands(a, b)))
 
 
 # Conversions.
@@ -96,7 +97,7 @@ def cast(value: Expr, dtype: str) -> Expr:
     if dtype == "bool":
         return not_equal(value, 0)
     if source == "bool":
-        return tirx.Select(value, number(1, dtype), number(0, dtype))
+        return select(value, number(1, dtype), 0)
     if source in NARROW_FLOATS:
         return cast(_convert(value, "float32"), dtype)
     if dtype == "bfloat16":
@@ -189,24 +190,30 @@ def absolute(a: Expr) -> Expr:
     return a if dtype in (*UNSIGNED, "bool") else let(a, lambda x: tirx.Max(x, negative(x)))
 
 
-def _extreme(a: Expr, b: Expr, beats: Callable[[Expr, Expr], Expr]) -> Expr:
+def _extreme(
+    a: Expr, b: Expr, beats: Callable[[Expr, Expr], Expr], on_integers: Any, on_bools: Any
+) -> Expr:
+    a, b = operands(a, b)
+    if not is_float(a):
+        return (on_integers if dtype_of(a) in INTEGERS else on_bools)(a, b)
+
     def choose(x: Expr, y: Expr) -> Expr:
         if is_literal(y):
             x, y = y, x
         # This select is x86's own max or min, which gives its second operand if either is NaN.
         best = tirx.Select(beats(x, y), x, y)
-        may_be_nan = is_float(x) and (not is_literal(x) or math.isnan(x.value))
+        may_be_nan = not is_literal(x) or math.isnan(x.value)
         return tirx.Select(is_nan(x), x, best) if may_be_nan else best
 
     return let_both(a, b, choose)
 
 
 def maximum(a: Expr, b: Expr) -> Expr:
-    return _extreme(a, b, greater)
+    return _extreme(a, b, greater, tirx.Max, tirx.Or)
 
 
 def minimum(a: Expr, b: Expr) -> Expr:
-    return _extreme(a, b, less)
+    return _extreme(a, b, less, tirx.Min, tirx.And)
 
 
 # Comparisons.

@@ -183,7 +183,11 @@ def _require_channels(data: TensorType, vector: TensorType, axis: int, name: str
     if fitting and expected.shape != vector.shape:
         hint = f"the data has shape {data.shape}; to use that axis, pass axis={fitting[-1]}"
     require(expected.matches(vector), message, arg=1, hint=hint)
-    require(kit.equal(expected.shape[0], vector.shape[0]), message, arg=1)
+    # Against a `?`, Relay lets a single value stand for every channel.
+    (length,) = vector.shape
+    require(
+        dims.any_of(dims.equal(length, expected.shape[0]), dims.equal(length, 1)), message, arg=1
+    )
     return data
 
 

@@ -33,6 +33,7 @@ the operator table.
 | `mean` and `variance` of integers | Accumulate in 64 bits, and round towards zero. |
 | `topk` with `k` longer than the axis | A `RelayError`. |
 | The unused end of `unique`'s results | Zeros; for first positions, the length of the data. |
+| `arange` of floats that are not constants | Ends before `stop`; TVM could run past it. |
 | The mask of `nn.dropout` | Ones. |
 
 At `-O2`, `exp`, `log`, `erf`, `tanh` and `sigmoid` of `float32` and narrower are vector
