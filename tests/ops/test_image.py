@@ -82,6 +82,16 @@ def test_rounding_methods():
     assert_close(run(f"({calls})", 0, x=x), tuple(x[..., chosen] for chosen in picks.values()))
 
 
+def test_a_fractional_size_sets_the_scale():
+    sizes = np.array([3.5, 6.25], "float32")
+    rows, columns = (
+        weights(POSITIONS["half_pixel"](np.arange(int(size)), extent, size), extent, tent)
+        for size, extent in zip(sizes, X.shape[2:])
+    )
+    result = run("dyn.image.resize2d(%x, %sizes, %roi)", 0, x=X, sizes=sizes, roi=np.zeros(0))
+    assert_close(result, (rows @ X @ columns.T).astype("float32"))
+
+
 def cropped(image, box, target, fill):
     rows, columns = (np.linspace(*box[i::2], target[i]) * (image.shape[1 + i] - 1) for i in (0, 1))
     values = weights(rows, 5, tent) @ image @ weights(columns, 4, tent).T

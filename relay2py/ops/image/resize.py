@@ -53,12 +53,12 @@ _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
 
 
 def source_position(
-    place: Expr, size: Extent, target: Extent, mode: str, roi: Sequence[Expr]
+    place: Expr, size: Extent, target: Expr, mode: str, roi: Sequence[Expr]
 ) -> Expr:
     """Where an output element lies in the input: in float32, as ties depend on the rounding."""
-    x, scale = real(place), divide(real(size), real(kit.maximum(target, 1)))
-    last, gaps = real(size - 1), real(kit.maximum(target - 1, 1))
-    several = kit.index(target) > 1
+    x, scale, last = real(place), divide(real(size), target), real(size - 1)
+    several = arith.greater(target, 1)
+    gaps = select(several, subtract(target, 1), 1)
     if mode == "asymmetric":
         return unfused(multiply(scale, x))
     if mode == "align_corners":
@@ -140,9 +140,17 @@ def _along(data: Tensor, axis: int, taps: Sequence[Tap], *, exact: bool) -> Tens
 
 
 def resize(
-    out: TensorType, data: Tensor, rank: int, roi: Sequence[Expr], attrs: dict[str, Any]
+    out: TensorType,
+    data: Tensor,
+    targets: Sequence[Expr],
+    roi: Sequence[Expr],
+    attrs: dict[str, Any],
 ) -> Tensor:
-    """One axis at a time, the last first, which costs fewer taps than all of them together."""
+    """One axis at a time, the last first, which costs fewer taps than all of them together.
+
+    `targets` are the extents that set the scales: integers, or float32s that may have a fraction.
+    """
+    rank = len(targets)
     mode, shape = attrs["coordinate_transformation_mode"], kit.shape_of(data)
     rounding = attrs["rounding_method"] or ("round" if mode == "align_corners" else "floor")
     method = Method(attrs["method"].lower(), rounding, attrs["cubic_alpha"], attrs["cubic_exclude"])
@@ -150,18 +158,20 @@ def resize(
     # In three dimensions Relay reads the region as (W, H, D), and does not extrapolate in depth.
     regions = [roi[i::rank] for i in range(rank)][:: -1 if rank == 3 else 1]
 
-    def positions_on(axis: int, region: Sequence[Expr]) -> Tensor:
-        size, target = shape[axis], out.shape[axis]
-        return kit.compute([target], lambda i: source_position(i, size, target, mode, region))
+    def positions_on(axis: int, target: Expr, region: Sequence[Expr]) -> Tensor:
+        extent = arith.cast(kit.index(target) if isinstance(target, int) else target, "float32")
+        return kit.compute(
+            [out.shape[axis]], lambda i: source_position(i, shape[axis], extent, mode, region)
+        )
 
-    positions = dict(zip(axes, map(positions_on, axes, regions)))
+    positions = dict(zip(axes, map(positions_on, axes, targets, regions)))
     result = data
     if method.name != NEAREST:
         result = mapped(data, lambda x: arith.cast(x, sampling.blending_dtype(str(data.dtype))))
-    for axis in reversed(axes):
+    for axis, target in reversed(list(zip(axes, targets))):
         taps = method.taps(positions[axis], shape[axis])
         repeats = (rank, method.name, mode) == (2, NEAREST, "asymmetric")
-        if repeats and (factor := _whole_factor(shape[axis], out.shape[axis])):
+        if repeats and (factor := _whole_factor(shape[axis], target)):
             taps = [Tap(kit.compute([out.shape[axis]], lambda i, by=factor: i // by), None)]
         result = _along(result, axis, taps, exact=out.dtype not in FLOATS)
 
@@ -214,7 +224,8 @@ def resize_type_rule(rank: int) -> Rule:
 def _define_resize(rank: int) -> None:
     def resize_compute(out: TensorType, data: Tensor, **attrs: Any) -> Tensor:
         roi = [arith.number(edge, "float32") for edge in attrs["roi"] or (0,) * 2 * rank]
-        return resize(out, data, rank, roi, attrs)
+        targets = [out.shape[axis] for axis in spatial_axes(attrs["layout"], rank, out.shape)]
+        return resize(out, data, targets, roi, attrs)
 
     define_op(f"image.resize{rank}d", resize_type_rule(rank), resize_compute, fusion=Fusion.ANCHOR)
 
@@ -225,23 +236,36 @@ resize2d_type = resize_type_rule(2)
 @with_attributes_of(resize2d_type)
 def dyn_resize_expand(builder: Builder, data: Any, sizes: Any, region: Any, **attrs: Any) -> Atom:
     require_shape(sizes.type, [2], "size", 1)
-    if sizes.type.dtype not in INTEGERS:
-        sizes = builder.call("cast", sizes, dtype="int64")
-    attrs |= {"size": builder.extents(sizes), "roi": None}
-    if attrs["coordinate_transformation_mode"] != CROP:
+    whole = sizes.type.dtype in INTEGERS
+    extents = builder.extents(sizes if whole else builder.call("cast", sizes, dtype="int64"))
+    attrs |= {"size": extents, "roi": None}
+    mode, floors = (
+        attrs["coordinate_transformation_mode"],
+        attrs["rounding_method"] in ("", "floor"),
+    )
+    # Only the static operator ignores the rounding method for a whole factor.
+    if whole and mode != CROP and (mode != "asymmetric" or floors):
         return builder.call("image.resize2d", data, **attrs)
-    return builder.call("r2p.resize2d_region", data, region, **attrs)
+    return builder.call("r2p.resize2d", data, sizes, region, **attrs)
 
 
 @with_attributes_of(resize2d_type)
-def resize_region_type(data: TensorType, region: TensorType, **attrs: Any) -> TensorType:
-    """image.resize2d, with a tensor in place of the attribute `roi`."""
-    require_shape(region, [4], "roi", 1)
+def resize_by_tensors_type(
+    data: TensorType, sizes: TensorType, region: TensorType, **attrs: Any
+) -> TensorType:
+    """dyn.image.resize2d, once `size` has the result's extents."""
+    require_shape(sizes, [2], "size", 1)
+    if attrs["coordinate_transformation_mode"] == CROP:
+        require_shape(region, [4], "roi", 2)
     return resize2d_type(data, **attrs)
 
 
-def resize_region_compute(out: TensorType, data: Tensor, region: Tensor, **attrs: Any) -> Tensor:
-    return resize(out, data, 2, [arith.cast(region(i), "float32") for i in range(4)], attrs)
+def resize_by_tensors_compute(
+    out: TensorType, data: Tensor, sizes: Tensor, region: Tensor, **attrs: Any
+) -> Tensor:
+    edges = 4 if attrs["coordinate_transformation_mode"] == CROP else 0
+    roi = [arith.cast(region(i), "float32") for i in range(edges)]
+    return resize(out, data, [arith.cast(sizes(i), "float32") for i in range(2)], roi, attrs)
 
 
 def crop_and_resize_type(
@@ -280,7 +304,7 @@ def crop_and_resize_compute(
         start, end = (arith.cast(boxes(box, i), "float32") for i in (axis, axis + 2))
         last, gaps = real(sizes[axis] - 1), targets[axis] - 1
         if gaps == 0:
-            return source_position(place, sizes[axis], 1, CROP, (start, end))
+            return source_position(place, sizes[axis], real(1), CROP, (start, end))
         step = divide(multiply(last, subtract(end, start)), real(gaps))
         return add(unfused(multiply(start, last)), unfused(multiply(step, real(place))))
 
@@ -303,7 +327,7 @@ def crop_and_resize_compute(
 for _rank in (1, 2, 3):
     _define_resize(_rank)
 define_macro("dyn.image.resize2d", dyn_resize_expand)
-define_op("r2p.resize2d_region", resize_region_type, resize_region_compute, fusion=Fusion.ANCHOR)
+define_op("r2p.resize2d", resize_by_tensors_type, resize_by_tensors_compute, fusion=Fusion.ANCHOR)
 define_op(
     "image.crop_and_resize", crop_and_resize_type, crop_and_resize_compute, fusion=Fusion.ANCHOR
 )
