@@ -34,9 +34,14 @@ def _word(value: int) -> Expr:
     return arith.number(value, "uint64")
 
 
+def _named(loops: Loops, value: Expr) -> Expr:
+    """As `loops.let`, through memory: TVM would substitute each round into the next, twice."""
+    return loops.cell(value).value
+
+
 def _encrypt(loops: Loops, key: Sequence[Expr], counter: Sequence[Expr]) -> list[Expr]:
     """Four words from TVM's variant of Threefry-4x64, which adds no key after the last round."""
-    schedule = [*key, loops.let(functools.reduce(operator.xor, key, _word(PARITY)))]
+    schedule = [*key, _named(loops, functools.reduce(operator.xor, key, _word(PARITY)))]
     words = list(counter)
     for step in range(ROUNDS):
         if step % 4 == 0:
@@ -44,21 +49,21 @@ def _encrypt(loops: Loops, key: Sequence[Expr], counter: Sequence[Expr]) -> list
             words[3] = arith.add(words[3], step // 4)
         mixed = []
         for a, b, turn in zip(words[::2], words[1::2], ROTATIONS[step % 8]):
-            b = loops.let(b)
-            total = loops.let(arith.add(a, b))
+            b = _named(loops, b)
+            total = _named(loops, arith.add(a, b))
             rotated = (b << _word(turn)) | (b >> _word(64 - turn))
             # The published cipher has `total` here. TVM stores that over `a`, then adds again.
-            mixed += [total, loops.let(arith.add(total, b) ^ rotated)]
+            mixed += [total, _named(loops, arith.add(total, b) ^ rotated)]
         words = [mixed[i] for i in (0, 3, 2, 1)]
     return words
 
 
 def _choose(loops: Loops, condition: Expr, a: Sequence[Expr], b: Sequence[Expr]) -> list[Expr]:
-    return [loops.let(arith.select(condition, x, y)) for x, y in zip(a, b, strict=True)]
+    return [_named(loops, arith.select(condition, x, y)) for x, y in zip(a, b, strict=True)]
 
 
 def _read(loops: Loops, key: Buffer) -> list[Expr]:
-    return [loops.let(key[kit.index(i)]) for i in range(10)]
+    return [_named(loops, key[kit.index(i)]) for i in range(10)]
 
 
 def _write(loops: Loops, key: Buffer, words: Sequence[Expr]) -> None:
@@ -223,7 +228,7 @@ def _draw(loops: Loops, cumulative: Buffer, classes: Extent, unit: Expr) -> Expr
     """The class whose running total is least above `unit`, or 0 if none is."""
     best, least = loops.cell(0), loops.cell(arith.number(1, "float32"))
     with loops.serial(classes) as i:
-        gap = loops.let(cumulative[i] - unit)
+        gap = _named(loops, cumulative[i] - unit)
         with loops.when((gap > 0) & (gap < least.value)):
             best.value, least.value = i, gap
     return arith.cast(best.value, "int32")
@@ -246,7 +251,7 @@ def multinomial_compute(out: Any, key: Tensor, probs: Tensor) -> tuple[Tensor, T
                 loops.store(cumulative, [i], running.value)
             with loops.serial(result.shape[-1]) as sample:
                 word = words[ravel([*row, sample], result.shape)]
-                unit = loops.let(_unit_interval(word, "float32"))
+                unit = _named(loops, _unit_interval(word, "float32"))
                 loops.store(samples, [*row, sample], _draw(loops, cumulative, classes, unit))
 
     return next_key, imperative([result], [probs, bits], write, "multinomial")[0]

@@ -44,7 +44,7 @@ def multiply_fixed_point(x: Expr, multiplier: Expr, left: Expr, right: Expr, rou
     def divide(product: Expr, shift: Expr) -> Expr:
         half = arith.number(1, "int64") << (shift - 1)
         if rounding == "TONEAREST":
-            half += product >> 63  # One less below zero.
+            half -= arith.cast(product < 0, "int64")
         return arith.cast(arith.add(product, half) >> shift, "int32")
 
     # Shifting after the multiplication gives the same bits, and keeps its operands 32 bits wide.

@@ -36,6 +36,11 @@ def require_number(given: TensorType, name: str, arg: int) -> None:
     require(kit.equal(given.size, 1), f"{name} must be a single value, not {given}", arg=arg)
 
 
+def held(loops: Loops, value: Expr) -> Expr:
+    """As `loops.let`, for floats made from indices, on whose bounds TVM's analyser fails."""
+    return loops.cell(value).value
+
+
 def read_number(loops: Loops, single: Buffer, dtype: str) -> Expr:
     return loops.let(arith.cast(single[(kit.index(0),) * len(single.shape)], dtype))
 

@@ -59,7 +59,7 @@ def prior_compute(
         aspect = arith.divide(height, width)
         with loops.grid(grid) as cell:
             y, x = (
-                loops.let(arith.multiply(arith.add(arith.cast(i, "float32"), offset), step))
+                boxes.held(loops, arith.multiply(arith.add(arith.cast(i, "float32"), offset), step))
                 for i, offset, step in zip(cell, offsets, pitch)
             )
             first = (cell[0] * grid[1] + cell[1]) * len(shapes)

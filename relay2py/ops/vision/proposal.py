@@ -72,7 +72,10 @@ def _write_candidates(
         centre = [i * float(stride) + 0.5 * (stride - 1) for i in cell]
         offsets = [predictions[image, kind * 4 + i, y, x] for i in range(4)]
         box = _regress(centre, [table[kind, index(i)] for i in (0, 1)], offsets, attrs["iou_loss"])
-        box = [loops.let(tirx.max(tirx.min(e, end - 1.0), 0.0)) for e, end in zip(box, size * 2)]
+        box = [
+            boxes.held(loops, tirx.max(tirx.min(e, end - 1.0), 0.0))
+            for e, end in zip(box, size * 2)
+        ]
         small = loops.let(tirx.any(*[box[i + 2] - box[i] + 1.0 < least for i in (0, 1)]))
         off = tirx.any(*[i >= tirx.trunc(end / float(stride)) for i, end in zip(cell, size)])
         growth = arith.select(small, least * 0.5, 0.0)

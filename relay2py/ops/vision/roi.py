@@ -15,7 +15,7 @@ from relay2py.ops.kit import Expr, Extent, Tensor, index
 from relay2py.ops.loops import Buffer, Loops, imperative
 from relay2py.ops.qnn.scalars import unfused
 from relay2py.ops.table import define_op, require
-from relay2py.ops.vision.boxes import fill, require_axes
+from relay2py.ops.vision.boxes import fill, held, require_axes
 
 Layout: TypeAlias = Literal["NCHW", "NHWC"]
 
@@ -93,8 +93,8 @@ def _pool_regions(
             totals = loops.buffer([channels], dtype, "totals")
             usable = has_image(regions, region) & is_tame(regions, region)
             with loops.when(usable), loops.grid(bins) as at:
-                image = loops.let(arith.cast(regions[region, index(0)], "int64"))
-                pairs = [[loops.let(edge) for edge in pair] for pair in edges(regions, region)]
+                image = held(loops, arith.cast(regions[region, index(0)], "int64"))
+                pairs = [[held(loops, edge) for edge in pair] for pair in edges(regions, region)]
                 spans = [Span(at[i], bins[i], pairs[i][0], pairs[i][1], sizes[i]) for i in (0, 1)]
 
                 def pixel(*position: Expr) -> Expr:
@@ -129,11 +129,11 @@ def align_type(
 
 def _neighbours(loops: Loops, span: Span, point: Expr) -> tuple[Expr, list[tuple[Expr, Expr]]]:
     """Whether a point is within a pixel of the image, and its two pixels with their weights."""
-    size, point = arith.cast(index(span.size), span.dtype), loops.let(point)
-    clamped = loops.let(tirx.min(tirx.max(point, 0.0), size - 1.0))
-    low = loops.let(kit.minimum(arith.cast(clamped, "int64"), span.size - 1))
-    high = loops.let(kit.minimum(low + 1, span.size - 1))
-    weight = loops.let(clamped - arith.cast(low, span.dtype))
+    size, point = arith.cast(index(span.size), span.dtype), held(loops, point)
+    clamped = held(loops, tirx.min(tirx.max(point, 0.0), size - 1.0))
+    low = held(loops, kit.minimum(arith.cast(clamped, "int64"), span.size - 1))
+    high = held(loops, kit.minimum(low + 1, span.size - 1))
+    weight = held(loops, clamped - arith.cast(low, span.dtype))
     return (point >= -1.0) & (point <= size), [(low, 1.0 - weight), (high, weight)]
 
 
@@ -143,7 +143,7 @@ def align_compute(out: TensorType, data: Tensor, rois: Tensor, **attrs: Any) -> 
 
     def pool(loops: Loops, spans: list[Span], pixel: Callable[..., Expr], totals: Buffer) -> None:
         dtype = spans[0].dtype
-        lengths = [loops.let(s.per_bin(arith.maximum(s.end - s.start, 1.0))) for s in spans]
+        lengths = [held(loops, s.per_bin(arith.maximum(s.end - s.start, 1.0))) for s in spans]
         counts = [arith.number(ratio, dtype) if ratio > 0 else tirx.ceil(n) for n in lengths]
 
         def sample(axis: int, i: Expr) -> Any:
@@ -153,7 +153,7 @@ def align_compute(out: TensorType, data: Tensor, rois: Tensor, **attrs: Any) -> 
             return _neighbours(loops, span, point)
 
         fill(loops, totals, arith.number(0 if averaging else arith.lowest(dtype), dtype))
-        share = loops.let(1.0 / (counts[0] * counts[1]))
+        share = held(loops, 1.0 / (counts[0] * counts[1]))
         with loops.grid([arith.cast(count, "int64") for count in counts]) as (i, j):
             (y_inside, ys), (x_inside, xs) = sample(0, i), sample(1, j)
             with loops.serial(channels) as c:
@@ -183,14 +183,14 @@ def pool_type(
 def _pixel_range(loops: Loops, span: Span) -> tuple[Expr, Expr]:
     """The first pixel of a bin, and how many it has."""
     start, end = (arith.cast(maths.round_half_away(e), "int64") for e in (span.start, span.end))
-    length = loops.let(span.per_bin(arith.cast(kit.maximum(end - start + 1, 1), span.dtype)))
+    length = held(loops, span.per_bin(arith.cast(kit.maximum(end - start + 1, 1), span.dtype)))
     low, high = (unfused(arith.cast(span.place + i, span.dtype) * length) for i in (0, 1))
     # TVM's margin keeps a rounding error from adding a pixel.
     first, stop = (
-        loops.let(kit.minimum(kit.maximum(start + arith.cast(edge, "int64"), 0), span.size))
+        held(loops, kit.minimum(kit.maximum(start + arith.cast(edge, "int64"), 0), span.size))
         for edge in (tirx.floor(low + 1e-5), tirx.ceil(high - 1e-5))
     )
-    return first, loops.let(stop - first)
+    return first, held(loops, stop - first)
 
 
 def pool_compute(out: TensorType, data: Tensor, rois: Tensor, **attrs: Any) -> Tensor:
