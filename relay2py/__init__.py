@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from relay2py.ir import RelayError, RelayWarning
+from relay2py.ir.foreign import pyfunc
 
 if TYPE_CHECKING:
     from relay2py.debug import Instrument, saved_values
@@ -32,6 +33,7 @@ __all__ = [
     "convert",
     "load",
     "parse",
+    "pyfunc",
     "run_as_python",
     "saved_values",
     "to_python",

@@ -13,6 +13,7 @@ from relay2py import ir
 from relay2py.check import check
 from relay2py.emit import Emitted, Settings, emit, store
 from relay2py.emit.comments import file_name
+from relay2py.emit.foreign import require_storable
 from relay2py.emit.names import identifier
 from relay2py.ir import walk
 from relay2py.ir.depth import deep_recursion
@@ -20,6 +21,7 @@ from relay2py.kernels.target import target_name
 from relay2py.ops.qnn.options import QnnOptions, qnn_options
 from relay2py.passes.bind import MissingConstants, bind_params
 from relay2py.passes.pipeline import stages
+from relay2py.passes.pyfuncs import drop_replaced_bodies, link_pyfuncs
 from relay2py.readers import load
 from relay2py.runtime.live import compile_source, load_source
 from relay2py.weights import read_weights
@@ -40,6 +42,7 @@ class Options:
     seed: int = 0
     qnn_rounding: str = QnnOptions.rounding
     qnn_compute_dtype: str = QnnOptions.compute_dtype
+    pyfuncs: Any = ()
 
     def __post_init__(self) -> None:
         if self.opt_level not in (0, 1, 2):
@@ -75,14 +78,14 @@ def read(source: Any, params: Params, options: Options) -> Checked:
         raise ir.RelayError(message, code="argument")
     tensors = read_weights(Path(params)) if isinstance(params, str | os.PathLike) else params
     module, warnings = bind_params(
-        source,
+        link_pyfuncs(source, options.pyfuncs or ()),
         tensors,
         bind=options.bind,
         missing_constants=options.missing_constants,
         seed=options.seed,
     )
     with qnn_options(options.qnn):
-        return Checked(check(module), options, tuple(warnings))
+        return Checked(drop_replaced_bodies(check(module)), options, tuple(warnings))
 
 
 def lower(checked: Checked, until: str | None = None) -> ir.Module:
@@ -109,13 +112,14 @@ def generate(checked: Checked, weights_folder: str | None) -> Emitted:
 
 def build(checked: Checked) -> tuple[ModuleType, Emitted]:
     emitted = generate(checked, f"{checked.name}.weights")
-    return load_source(emitted.source, checked.name, emitted.weights), emitted
+    return load_source(emitted.source, checked.name, emitted.weights, emitted.functions), emitted
 
 
 def write(checked: Checked, out: PathLike, *, force: bool = False) -> Path:
     path = Path(out)
     if path.suffix != ".py":
         raise ir.RelayError(f"the output must be a .py file, not {path}", code="output")
+    require_storable(checked.module)
     if not force:
         store.require_replaceable(path)
     emitted = generate(checked, store.weights_folder(path).name)

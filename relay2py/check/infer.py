@@ -104,7 +104,18 @@ class _Inference:
         function = self.module.functions[name]
         if function not in self.types:
             self.body(function, self.signature(function))
+            if name in self.module.foreign and (rule := self.module.foreign[name].type_rule):
+                self.foreign_result(rule, self.types[function], function.origin)
         return self.types[function]
+
+    def foreign_result(self, rule: Any, type_: ir.FuncType, origin: ir.Origin) -> None:
+        def step() -> bool:
+            if known := all(map(is_known, type_.params)):
+                found = rule(*map(resolved, type_.params))
+                self.expect(found, type_.result, f"the result of {origin.op or 'the call'}", origin)
+            return known
+
+        self.eventually(step, origin)
 
     def signature(self, function: ir.Function) -> ir.FuncType:
         self.types[function] = type_ = self.declared(function.type, function.origin)

@@ -24,6 +24,9 @@ _MODEL_OPTIONS = [
     click.option("--module", type=int, metavar="N", help="Which module of a log to take, from 1."),
     click.option("--bind", multiple=True, metavar="NAME=KEY", help="Bind a parameter to a tensor."),
     click.option(
+        "--pyfuncs", multiple=True, metavar="FILE.py", help="Run it, and use its @pyfunc functions."
+    ),
+    click.option(
         "--missing-constants",
         type=click.Choice(["error", "inputs", "random"]),
         default="error",

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from relay2py import ir
+from relay2py.emit import foreign
 from relay2py.emit import syntax as py
 from relay2py.emit.comments import file_name, source_operator
 from relay2py.emit.function import FunctionEmitter
@@ -40,6 +41,7 @@ class Emitted:
     digest: str
     # Each call of a kernel, in the order of the source text.
     sites: list[tuple[Wrapper, ir.Binding]]
+    functions: Mapping[tuple[str, str], Any]  # What it would import, for `load_source`.
 
 
 def emit(module: ir.Module, settings: Settings) -> Emitted:
@@ -60,7 +62,8 @@ def emit(module: ir.Module, settings: Settings) -> Emitted:
             *wrappers,
             *_table(scope, sites),
         ]
-        return Emitted(py.to_source(statements), scope.weights, checksum, sites)
+        functions = foreign.given_functions(module)
+        return Emitted(py.to_source(statements), scope.weights, checksum, sites, functions)
 
 
 def _header(scope: ModuleScope, settings: Settings, checksum: str) -> list[ast.stmt]:
@@ -90,7 +93,7 @@ def _header(scope: ModuleScope, settings: Settings, checksum: str) -> list[ast.s
         )
     for definition in scope.constant_definitions[:1]:
         py.marked(definition, before=1)
-    return header + scope.constant_definitions
+    return header + foreign.imports(scope) + scope.constant_definitions
 
 
 def _class(name: str, base: ast.expr, body: list[ast.stmt]) -> ast.stmt:
@@ -119,6 +122,8 @@ def _classes(scope: ModuleScope) -> list[ast.stmt]:
 def _global(scope: ModuleScope, name: str) -> ast.stmt:
     function = scope.module.functions[name]
     definition = FunctionEmitter(scope, function).define(scope.functions[name], function, name)
+    if name in scope.module.foreign:
+        definition.body = [foreign.call(scope, name, [arg.arg for arg in definition.args.args])]
     pairs = zip(definition.args.args, function.params)
     renamed = {arg.arg: param.name for arg, param in pairs if param.name not in (arg.arg, "")}
     entry = py.attribute(scope.program, "entry")

@@ -34,6 +34,8 @@ class ModuleScope:
         self.warm_up = names.new("warm_up")
         names.avoid(identifier(p.name) for f in module.functions.values() for p in f.params)
         self.runtime, self.program, self.weights_name = map(names.new, ("rt", "program", "weights"))
+        keys = dict.fromkeys(import_key(module, name) for name in module.foreign)
+        self.imported = {key: names.new(f"_{identifier(key[1].split('.')[-1])}") for key in keys}
         self.wrappers: dict[str, Wrapper] = {}
         self.wrapper_of: dict[ir.Function, Wrapper] = {}
         self.weights: dict[str, np.ndarray] = {}
@@ -101,10 +103,13 @@ class ModuleScope:
         if not isinstance(value, float):
             return value
         if not math.isfinite(value):
-            name = self.rt("nan" if math.isnan(value) else "inf")
-            return ast.UnaryOp(ast.USub(), name) if value < 0 else name
+            return self.non_finite(value)
         short = float(str(data[()]))
         return short if np.array(short, data.dtype) == data else value
+
+    def non_finite(self, value: float) -> ast.expr:
+        name = self.rt("nan" if math.isnan(value) else "inf")
+        return ast.UnaryOp(ast.USub(), name) if value < 0 else name
 
     def annotation(self, type_: ir.Type, params: dict[str, str] | None = None) -> ast.expr:
         """`params` has the variables that stand for type parameters; the others are `object`."""
@@ -124,6 +129,12 @@ class ModuleScope:
             case ir.TypeParam(name) if params and name in params:
                 return py.name(params[name])
         return py.name("object")
+
+
+def import_key(module: ir.Module, name: str) -> tuple[str, str]:
+    """Where a foreign global is imported from. Only a live module can have one from nowhere."""
+    foreign = module.foreign[name]
+    return foreign.home or ("", name if foreign.opaque else foreign.title)
 
 
 def _spec_name(dtype: str) -> str:

@@ -8,13 +8,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from relay2py.ir.dims import Dim, Sym
 from relay2py.ir.origin import NOWHERE, Origin, Source
 from relay2py.ir.types import UNKNOWN, FuncType, TensorType, TupleType, Type
+
+if TYPE_CHECKING:
+    from relay2py.ir.foreign import Foreign
 
 # An attribute is None, a bool, int, float, str or Sym, or a tuple of attributes.
 Attrs: TypeAlias = Mapping[str, Any]
@@ -284,6 +287,8 @@ class Module:
     source: Source | None = None
     # Tensors that came in one file with the program, by parameter name.
     params: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
+    # What implements those of the functions that are not written in Relay.
+    foreign: Mapping[str, Foreign] = field(default_factory=dict, repr=False)
 
     @cached_property
     def constructors(self) -> dict[str, tuple[TypeDef, Constructor]]:

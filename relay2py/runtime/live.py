@@ -7,11 +7,12 @@ import linecache
 import weakref
 from collections.abc import Mapping
 from types import CodeType, ModuleType
+from typing import Any
 
 import numpy as np
 
 from relay2py.ir import RelayError
-from relay2py.runtime.program import GIVEN_WEIGHTS, program_of
+from relay2py.runtime.program import GIVEN_FUNCTIONS, GIVEN_WEIGHTS, program_of
 
 _numbers = itertools.count(1)
 
@@ -26,10 +27,16 @@ def compile_source(source: str, filename: str) -> CodeType:
         raise RelayError(message, code="limit") from None
 
 
-def load_source(source: str, name: str, weights: Mapping[str, np.ndarray]) -> ModuleType:
+def load_source(
+    source: str,
+    name: str,
+    weights: Mapping[str, np.ndarray],
+    functions: Mapping[tuple[str, str], Any] | None = None,
+) -> ModuleType:
     module = ModuleType(name)
     module.__file__ = filename = f"<relay2py {next(_numbers)}>/{name}.py"
     vars(module).update({GIVEN_WEIGHTS: weights, "__source__": source})
+    vars(module)[GIVEN_FUNCTIONS] = functions or {}
     exec(compile_source(source, filename), vars(module))
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     weakref.finalize(program_of(module), linecache.cache.pop, filename, None)

@@ -22,6 +22,7 @@ from relay2py.kernels.registry import FAULT_PREFIX
 from relay2py.kernels.spec import KernelSpec
 from relay2py.runtime.buffers import Tensor
 from relay2py.runtime.entry import Entry
+from relay2py.runtime.foreign import Importer
 from relay2py.runtime.handles import Kernel
 from relay2py.runtime.origins import Origins
 from relay2py.runtime.tensors import from_numpy
@@ -29,6 +30,7 @@ from relay2py.weights.cache import open_cache
 from relay2py.weights.memory import release_pages
 
 GIVEN_WEIGHTS = "__weights__"  # A module that was never written to disk finds its weights here.
+GIVEN_FUNCTIONS = "__functions__"  # And here the Python functions that it calls.
 _PROGRAM = "__relay2py__"
 
 
@@ -66,6 +68,7 @@ class Program:
         self._mapped: dict[str, np.ndarray] = {}
         self._packed: Sequence[tuple[Kernel, int, Tensor]] = ()
         self._lock = threading.RLock()
+        self.importer = Importer(self, namespace.pop(GIVEN_FUNCTIONS, {}))
         namespace[_PROGRAM] = self
 
     # What generated code calls as it is imported.
@@ -83,6 +86,10 @@ class Program:
             self._mapped = arrays
         self.weights = {name: self._own(array) for name, array in arrays.items()}
         return self.weights
+
+    def import_function(self, module: str, name: str) -> Callable[..., Any]:
+        """Calls take the inputs, `returns` to check the result against, `line` and `attrs`."""
+        return self.importer.load(module, name)
 
     def constant(self, values: Any, dtype: str, shape: tuple[int, ...] | None = None) -> Tensor:
         """`values` are nested lists, or little-endian bytes in base 64."""

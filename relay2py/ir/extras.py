@@ -1,0 +1,22 @@
+"""Importing the packages that only some features need."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from relay2py.ir.errors import RelayError
+
+
+class MissingExtra(RelayError, ImportError):
+    """Also an `ImportError`, so that `import relay2py.torch` can be guarded in the usual way."""
+
+
+def import_extra(name: str, purpose: str) -> Any:
+    """The package `name`, which relay2py's extra of the same name installs."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        message = f"{purpose} needs the package {name}: {error}"
+        hint = f"pip install 'relay2py[{name}]'"
+        raise MissingExtra(message, code="missing-extra", hint=hint) from None
