@@ -23,6 +23,7 @@ from relay2py.passes.bind import MissingConstants, bind_params
 from relay2py.passes.pipeline import stages
 from relay2py.passes.pyfuncs import drop_replaced_bodies, link_pyfuncs
 from relay2py.readers import load
+from relay2py.readers.formats import from_object
 from relay2py.runtime.live import compile_source, load_source
 from relay2py.weights import read_weights
 
@@ -71,6 +72,7 @@ class Checked:
 def read(source: Any, params: Params, options: Options) -> Checked:
     if hasattr(source, "to_ir"):  # The builder's modules and expressions.
         source = source.to_ir()
+    source = from_object(source)
     if isinstance(source, str | os.PathLike):
         source = load(os.fspath(source), module=options.module)
     if not isinstance(source, ir.Module):

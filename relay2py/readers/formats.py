@@ -6,7 +6,7 @@ import re
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from relay2py.ir import Module, Origin, RelayError, Source
 from relay2py.ir.documents import load_json
@@ -22,6 +22,9 @@ _HEAD_BYTES = 4096
 _JSON = re.compile(r'\s*+(?:\{\s*+"|"\{)')
 _NODE_GRAPH = re.compile(r'\{\s*+"root"\s*+:')
 _RELAY_TEXT = re.compile(r"def @|fn \(|\#\[metadata\]|METADATA:|\#\[version")
+# Protocol buffers have no signature: this is `ir_version`, and the tag of a field that may follow.
+_ONNX = re.compile(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
+_TVMSCRIPT = re.compile(rb"^@(?:\w+\.)*ir_module\b", re.MULTILINE)
 
 
 def load(path: str | Path, *, module: int | None = None) -> Module:
@@ -31,7 +34,13 @@ def load(path: str | Path, *, module: int | None = None) -> Module:
     """
     name = "<stdin>" if str(path) == "-" else str(path)
     with reading(name):
+        if _is_onnx_file(Path(path)):  # By its path, as it may keep weights in files beside it.
+            return _read_onnx(Path(path), name)
         data = archives.decompressed(_read_file(path))
+        if name.endswith(".py") and _TVMSCRIPT.search(data):  # No other kind of file is ever run.
+            from relay2py.readers.relax.scripts import read_file
+
+            return read_file(Path(path), module)
         if not archives.is_archive(data):
             return _read_program(data, name, module)
         packed = archives.open_archive(data, module)
@@ -41,12 +50,39 @@ def load(path: str | Path, *, module: int | None = None) -> Module:
         return replace(program, params=params_from_bytes(packed.params))
 
 
+def from_object(source: Any) -> Any:
+    """A Relax module or an ONNX `ModelProto` as IR. Anything else is returned as it is."""
+    kind = type(source)
+    if kind.__name__ == "ModelProto":
+        return _read_onnx(source, source.graph.name or "model")
+    if kind.__name__ in ("IRModule", "ModuleFactory") and kind.__module__.startswith("tvm"):
+        from relay2py.readers.relax.scripts import read_object
+
+        return read_object(source)
+    return source
+
+
+def _is_onnx_file(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        return bool(_ONNX.match(file.read(3)))
+
+
+def _read_onnx(model: Any, name: str) -> Module:
+    from relay2py.readers.relax.onnx import read_onnx
+
+    return read_onnx(model, name)
+
+
 def _read_program(data: bytes, name: str, module: int | None) -> Module:
     """A further binary format is told apart here, and a further text format in `parse`."""
     refuse_by_start(data[:_HEAD_BYTES])
+    if _ONNX.match(data):
+        return _read_onnx(data, name)
     text = decode_text(data)
     if "\0" in text[:_HEAD_BYTES] and not _RELAY_TEXT.search(text):
-        hint = "a model can be Relay text, TVM's JSON, or an archive that holds one of them"
+        hint = "a model can be Relay text, TVM's JSON, an archive that holds one, or ONNX"
         raise RelayError("this binary file is not a Relay program", code="format", hint=hint)
     return parse(text, name=name, module=module)
 
