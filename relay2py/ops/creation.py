@@ -14,7 +14,7 @@ from relay2py.ops import arith, kit
 from relay2py.ops.attributes import Dims, DType
 from relay2py.ops.folding import FOLLOWED, as_dims, checked_dims, has_dims
 from relay2py.ops.kit import Expr, Tensor
-from relay2py.ops.positions import require_extents, vector_length
+from relay2py.ops.positions import require_extents, require_rank
 from relay2py.ops.table import Builder, Fusion, define_macro, define_op, require
 from relay2py.ops.unary import cast_array
 
@@ -25,15 +25,20 @@ def require_scalar(value: TensorType, name: str, arg: int) -> None:
     require(value.rank == 0, f"{name} must be a scalar, not {value}", arg=arg)
 
 
+def _as_integers(builder: Builder, tensor: Any) -> Any:
+    """Relay takes sizes of any dtype, and truncates them."""
+    return tensor if tensor.type.dtype in INTEGERS else builder.call("cast", tensor, dtype="int64")
+
+
 def read_shape(builder: Builder, extents: Any, arg: int) -> tuple[Dim, ...]:
     """The shape that a vector holds."""
-    vector_length(extents.type, "the shape", arg)
-    return builder.extents(extents)
+    require_rank(extents.type, [1], "the shape", arg)
+    return builder.extents(_as_integers(builder, extents))
 
 
-def require_one_integer(value: TensorType, name: str, arg: int) -> None:
-    is_one = value.shape in ((), (1,)) and value.dtype in INTEGERS
-    require(is_one, f"{name} must be one integer, not {value}", arg=arg)
+def one_integer(builder: Builder, value: Any, name: str, arg: int) -> Any:
+    require(value.type.shape in ((), (1,)), f"{name} must be one number, not {value.type}", arg=arg)
+    return _as_integers(builder, value)
 
 
 # One value throughout.
@@ -230,7 +235,7 @@ def _dyn_one_hot(
     axis: int = -1,
     dtype: DType = "",
 ) -> Any:
-    require_one_integer(size.type, "the depth", 3)
+    size = one_integer(builder, size, "the depth", 3)
     attrs = {"depth": builder.extents(size)[0], "axis": axis, "dtype": dtype}
     return builder.call("one_hot", indices, on_value, off_value, **attrs)
 

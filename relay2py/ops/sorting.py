@@ -12,7 +12,7 @@ from tvm import tirx
 from relay2py.ir import Dim, TensorType, TupleType
 from relay2py.ops import arith, kit
 from relay2py.ops.attributes import DType
-from relay2py.ops.creation import require_one_integer
+from relay2py.ops.creation import one_integer
 from relay2py.ops.kit import Expr, Extent, Tensor, index
 from relay2py.ops.loops import Buffer, Loops, imperative
 from relay2py.ops.positions import agreed, replaced, require_rank, require_same_dtype, unravel
@@ -169,7 +169,7 @@ def _dyn_topk(
     is_ascend: bool = False,
     dtype: DType = "",
 ) -> Any:
-    require_one_integer(count.type, "k", 1)
+    count = one_integer(builder, count, "k", 1)
     attrs = {"axis": axis, "ret_type": ret_type, "is_ascend": is_ascend, "dtype": dtype}
     return builder.call("topk", data, k=builder.dims(count)[0], **attrs)
 

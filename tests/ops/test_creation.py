@@ -47,7 +47,7 @@ def test_one_hot():
     text = """(one_hot(%i, 5, 1, depth=3, axis=1, dtype="float32"),
         dyn.one_hot(%i, 5f, 1f, %depth, dtype="float32"))"""
     hot = np.where(i[..., None] == np.arange(3), 5, 1).astype("float32")
-    assert_close(run(text, i=i, depth=np.int32(3)), (hot.swapaxes(1, 2), hot))
+    assert_close(run(text, i=i, depth=np.float32(3)), (hot.swapaxes(1, 2), hot))
 
 
 @pytest.mark.parametrize("indexing", ["ij", "xy"])
