@@ -90,10 +90,16 @@ def against_float64(judgement: Judgement, level: int) -> str:
     return f"error against float64: {optimised:.2g} at -O{level}, {reference:.2g} at -O0"
 
 
+def _operator(origin: ir.Origin) -> ir.Origin:
+    """Inside a kernel, `%2 = %1.0` stands for the operator that made `%1`."""
+    return next((o for o in (origin, *reversed(origin.absorbed)) if o.op != "field"), origin)
+
+
 def departed(departure: Departure, cause: Cause) -> Finding:
     trace = departure.piece.trace
     steps = (cause.piece or departure.piece).steps
-    origin = steps[-1].origin if steps else ir.Origin(label=departure.key)
+    operators = list({o.label: o for o in [_operator(step.origin) for step in steps]}.values())
+    origin = operators[-1] if steps else ir.Origin(label=departure.key)
     kernel, level = cause.site.wrapper.name if cause.site else "", trace.case.level
     summary = f"{_place(origin)} departs from -O0 at -O{level}"
     details = [
@@ -109,13 +115,13 @@ def departed(departure: Departure, cause: Cause) -> Finding:
     elif cause.pass_name:
         summary += f", after the pass `{cause.pass_name}`"
         details.append(f"the program is wrong after that pass: inspect --stage {cause.pass_name}")
-    listed = ", ".join(dict.fromkeys(describe(step.origin) for step in steps))
+    listed = ", ".join(map(describe, operators))
     if cause.piece is None:
         details.append("it fails only within the whole program")
-    elif len(steps) == 1:
+    elif len(operators) == 1:
         details.append(f"{listed} fails on its own")
     else:
-        summary += f", with {', '.join(describe(step.origin) for step in steps[:-1][-3:])}"
+        summary += f", with {', '.join(map(describe, operators[:-1][-3:]))}"
         details.append(f"it takes {listed} together: without any one of them, all is well")
     repro = cause.piece.case() if cause.piece else trace.case
     return Finding("departure", origin, summary, details, repro, kernel=kernel)

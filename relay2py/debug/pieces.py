@@ -131,7 +131,8 @@ def static_kernel(call: ir.KernelCall, args: Sequence[Any]) -> tuple[ir.Function
         if isinstance(step, ir.Call):
             step = replace(step, attrs={k: static(v) for k, v in step.attrs.items()})
         atoms[binding.var] = var = ir.Var("")
-        bindings.append(ir.Binding(var, step, binding.origin))
+        # The type in the source's comment is for the source's layout.
+        bindings.append(ir.Binding(var, step, replace(binding.origin, noted_type=None)))
     result = walk.map_atom(kernel.body.result, lambda atom: atoms.get(atom, atom))
     return ir.Function(tuple(inputs), ir.Block(tuple(bindings), result)), list(inputs.values())
 

@@ -156,7 +156,8 @@ def _kernels(graph: Graph, options: driver.Options) -> str:
     """As templates, which cost the browser nothing until one is chosen."""
     templates = []
     for name, callers in _by_wrapper(graph).items():
-        lines = kernel_text(callers[0][1].wrapper, "scheduled", options).split("\n")
+        text = kernel_text(callers[0][1].wrapper, "scheduled", options)
+        lines = re.sub(r"T\.int64\((-?\d+)\)", r"\1", text).split("\n")  # Every index is one.
         if len(lines) > MAX_TIR_LINES:
             lines[MAX_TIR_LINES:] = [f"# The rest: inspect --kernel {name} --form scheduled"]
         numbers = " ".join(str(number) for number, _ in callers)
