@@ -88,6 +88,12 @@ def test_integer_average_rounds_toward_zero():
     assert_close(result, np.array([[[-3, 3]]], "int32"))
 
 
+def test_max_pooling_of_bool_pads_with_false():
+    x = np.array([[[False, True]]])
+    result = run("nn.max_pool1d(%x, pool_size=[2], padding=[1])", 0, x=x)
+    assert_close(result, np.array([[[False, True, True]]]))
+
+
 def test_nan_passes_through_max_pooling():
     x = np.array([[[1, np.nan, 3, 2]]], "float32")
     result = run("nn.max_pool1d(%x, pool_size=[2])", 0, x=x)

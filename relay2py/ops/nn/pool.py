@@ -19,6 +19,7 @@ from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import replaced, spatial_axes, spatial_letters
 from relay2py.ops.nn import sums
 from relay2py.ops.nn.window import Slide, make_slides, padded, per_axis, require_fit
+from relay2py.ops.signatures import with_attributes_of
 from relay2py.ops.table import Fusion, define_op, require
 
 
@@ -64,7 +65,7 @@ def pool_geometry(rank: int, shape: Sequence[Extent], **attrs: Any) -> Pool:
 
 def lowest_finite(dtype: str) -> Expr:
     """What max pooling pads with, and so gives for a window that holds only padding."""
-    return tirx.min_value(dtype)
+    return tirx.min_value(dtype) if "float" in dtype else arith.number(arith.lowest(dtype), dtype)
 
 
 def averaged(totals: Tensor, count: Callable[..., Expr], dtype: str) -> Tensor:
@@ -114,26 +115,16 @@ def _define_windowed(rank: int) -> None:
         ceil_mode: bool = False,
     ) -> TensorType:
         window = {"pool_size": pool_size, "strides": strides, "dilation": dilation}
-        return result(data, **window, padding=padding, layout=layout, ceil_mode=ceil_mode)
+        edges = {"padding": padding, "ceil_mode": ceil_mode}
+        pool = pool_geometry(rank, data.shape, **window, **edges, layout=layout)
+        return TensorType(pool.out_shape, data.dtype)
 
+    @with_attributes_of(max_pool_type)
     def avg_pool_type(
-        data: TensorType,
-        *,
-        pool_size: Ints,
-        strides: Ints = ones,
-        dilation: Ints = ones,
-        padding: Ints = zeros,
-        layout: str = plain,
-        out_layout: str = "",
-        ceil_mode: bool = False,
-        count_include_pad: bool = False,
+        data: TensorType, *, count_include_pad: bool = False, **attrs: Any
     ) -> TensorType:
         require(data.dtype != "bool", "cannot average bool", arg=0)
-        window = {"pool_size": pool_size, "strides": strides, "dilation": dilation}
-        return result(data, **window, padding=padding, layout=layout, ceil_mode=ceil_mode)
-
-    def result(data: TensorType, **attrs: Any) -> TensorType:
-        return TensorType(pool_geometry(rank, data.shape, **attrs).out_shape, data.dtype)
+        return max_pool_type(data, **attrs)
 
     def max_pool_compute(out: TensorType, data: Tensor, **attrs: Any) -> Tensor:
         return max_pool(pool_geometry(rank, kit.shape_of(data), **attrs), data)
