@@ -1,0 +1,1 @@
+"""The parts of `relay2py.torch`."""
