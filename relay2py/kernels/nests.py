@@ -19,18 +19,11 @@ from relay2py.kernels.inline import Inliner, Stage, bind_axes, loads_in, substit
 from relay2py.kernels.stages import estimate
 from relay2py.ops.kit import Expr, Extent, ceil_div, dtype_of, index, minimum, shape_of
 from relay2py.ops.loops import Buffer, Loops
+from relay2py.ops.positions import unravel
 
 MIN_TASKS = 64  # Enough for an even split among threads.
 PARTIAL_SUMS = 32  # Independent accumulators of a reduction along contiguous memory.
 TILE = 64  # Outputs that a reduction across rows accumulates together.
-
-
-def unravel(flat: Expr, shape: Sequence[Extent]) -> list[Expr]:
-    at = []
-    for extent in reversed(shape[1:]):
-        at.append(flat % extent)
-        flat = flat // extent
-    return [flat, *reversed(at)][: len(shape)]
 
 
 @contextmanager

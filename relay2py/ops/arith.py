@@ -295,3 +295,8 @@ def max_over(value: Expr, axes: Any) -> Expr:
 
 def min_over(value: Expr, axes: Any) -> Expr:
     return _over(value, axes, lambda total, term: minimum(term, total), highest(dtype_of(value)))
+
+
+def unfused(product: Expr) -> Expr:
+    """A product that no later addition can absorb into an FMA, which only some hosts have."""
+    return let(product, lambda x: select(equal(x, 0), 0, x))

@@ -11,7 +11,6 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from relay2py.kernels.nests import unravel
 from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.convolution import Convolution
 from relay2py.kernels.schedules.order import choose_order, divisors, product_cycles
@@ -21,7 +20,7 @@ from relay2py.kernels.site import Finish, Plan, Site
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent
 from relay2py.ops.loops import Buffer, Loops
-from relay2py.ops.positions import is_just, ravel
+from relay2py.ops.positions import is_just, ravel, unravel
 
 
 @dataclass(frozen=True)

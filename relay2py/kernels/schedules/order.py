@@ -18,7 +18,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from relay2py.kernels.nests import unravel
 from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.sweeps import aligned, pinned
 from relay2py.kernels.schedules.tile import Tiling, guess
@@ -27,7 +26,7 @@ from relay2py.kernels.site import Site
 from relay2py.ops import arith, kit
 from relay2py.ops.kit import Expr, Extent, ceil_div
 from relay2py.ops.loops import PARALLEL_WORK, Buffer, Loops
-from relay2py.ops.positions import ravel
+from relay2py.ops.positions import ravel, unravel
 
 PartLeft: TypeAlias = Callable[[Expr, Expr], Callable[..., Expr]]
 PartStore: TypeAlias = Callable[[Expr, Expr, Expr, Expr], None]

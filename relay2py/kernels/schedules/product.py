@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from relay2py.kernels.nests import unravel
 from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.tile import guess
 from relay2py.kernels.site import Site
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent, Tensor, index
 from relay2py.ops.loops import PARALLEL_WORK, Buffer, Loops
+from relay2py.ops.positions import unravel
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from tvm import tirx
 
 from relay2py.ir import FLOATS, TensorType
 from relay2py.ops import arith, kit, maths
-from relay2py.ops.arith import add, divide, multiply, select, subtract
+from relay2py.ops.arith import add, divide, multiply, select, subtract, unfused
 from relay2py.ops.attributes import Ints
 from relay2py.ops.image import sampling
-from relay2py.ops.image.sampling import Tap, mapped, real, unfused
+from relay2py.ops.image.sampling import Tap, mapped, real
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import Layout, parse_layout, spatial_letters
 from relay2py.ops.nn import sums

@@ -11,10 +11,10 @@ from tvm import tirx
 
 from relay2py.ir import FLOATS, INTEGERS, Atom, TensorType
 from relay2py.ops import arith, kit, maths
-from relay2py.ops.arith import add, divide, multiply, select, subtract
+from relay2py.ops.arith import add, divide, multiply, select, subtract, unfused
 from relay2py.ops.attributes import Dims, DType, Floats, Ints
 from relay2py.ops.image import sampling
-from relay2py.ops.image.sampling import Tap, mapped, real, unfused
+from relay2py.ops.image.sampling import Tap, mapped, real
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import parse_layout, replaced, spatial_axes, spatial_letters
 from relay2py.ops.nn.window import per_axis

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tvm import tirx
 
 from relay2py.ops import arith, kit, maths
-from relay2py.ops.arith import add, multiply, select, subtract
+from relay2py.ops.arith import add, multiply, select, subtract, unfused
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.positions import inside
 from relay2py.ops.table import require
@@ -32,14 +32,6 @@ def mapped(tensor: Tensor, function: Callable[[Expr], Expr]) -> Tensor:
 
 def real(value: Extent, dtype: str = "float32") -> Expr:
     return arith.cast(kit.index(value), dtype)
-
-
-def unfused(value: Expr) -> Expr:
-    """`value`, rounded before anything is added to it.
-
-    Where a result is then cut to an integer, a fused multiply-add would make it depend on the CPU.
-    """
-    return tirx.call_llvm_pure_intrin(kit.dtype_of(value), "llvm.arithmetic.fence", value)
 
 
 def clipped(value: Expr, low: Expr, high: Expr) -> Expr:

@@ -7,6 +7,7 @@ from typing import Any
 from tvm import tirx
 
 from relay2py.ops import arith, maths
+from relay2py.ops.arith import unfused
 from relay2py.ops.kit import Expr, dtype_of, let
 
 FRACTION_BITS = 31
@@ -68,8 +69,3 @@ def round_biased(value: Expr, rounding: str) -> Expr:
         return tirx.floor(arith.add(value, 0.5))
     half = arith.number(0.5, dtype_of(value))
     return let(value, lambda x: tirx.trunc(x + tirx.copysign(half, x)))
-
-
-def unfused(product: Expr) -> Expr:
-    """A product that no later addition can absorb into an FMA, which only some hosts have."""
-    return let(product, lambda x: arith.select(arith.equal(x, 0), 0, x))
