@@ -1,0 +1,128 @@
+"""Build Relay programs in Python, as with `tvm.relay`. See docs/builder.md."""
+
+import typing
+
+from relay2py.relay import analysis, loops, testing, transform
+from relay2py.relay.adt import (
+    Clause,
+    Constructor,
+    Match,
+    Pattern,
+    PatternConstructor,
+    PatternTuple,
+    PatternVar,
+    PatternWildcard,
+    TypeData,
+)
+from relay2py.relay.build_module import bind, load_param_dict, save_param_dict
+from relay2py.relay.converter import create_executor
+from relay2py.relay.expr import (
+    Call,
+    Constant,
+    Expr,
+    GlobalVar,
+    If,
+    Let,
+    RefCreate,
+    RefRead,
+    RefWrite,
+    Tuple,
+    TupleGetItem,
+    TupleWrapper,
+    Var,
+    const,
+    var,
+)
+from relay2py.relay.function import Function
+from relay2py.relay.module import IRModule, fromtext, parse_expr
+from relay2py.relay.namespaces import op
+from relay2py.relay.prelude import Prelude
+from relay2py.relay.scope_builder import ScopeBuilder
+from relay2py.relay.ty import (
+    Any,
+    FuncType,
+    GlobalTypeVar,
+    IncompleteType,
+    RefType,
+    TensorType,
+    TupleType,
+    Type,
+    TypeCall,
+    TypeVar,
+    scalar_type,
+)
+
+__all__ = [
+    "Any",
+    "Call",
+    "Clause",
+    "Constant",
+    "Constructor",
+    "Expr",
+    "FuncType",
+    "Function",
+    "GlobalTypeVar",
+    "GlobalVar",
+    "IRModule",
+    "If",
+    "IncompleteType",
+    "Let",
+    "Match",
+    "Pattern",
+    "PatternConstructor",
+    "PatternTuple",
+    "PatternVar",
+    "PatternWildcard",
+    "Prelude",
+    "RefCreate",
+    "RefRead",
+    "RefType",
+    "RefWrite",
+    "ScopeBuilder",
+    "TensorType",
+    "Tuple",
+    "TupleGetItem",
+    "TupleType",
+    "TupleWrapper",
+    "Type",
+    "TypeCall",
+    "TypeData",
+    "TypeVar",
+    "Var",
+    "analysis",
+    "astext",
+    "bind",
+    "const",
+    "create_executor",
+    "fromtext",
+    "load_param_dict",
+    "loops",
+    "op",
+    "parse",
+    "parse_expr",
+    "pretty_print",
+    "save_param_dict",
+    "scalar_type",
+    "testing",
+    "transform",
+    "var",
+]
+
+parse = fromtext
+
+
+def astext(node: typing.Any, show_meta_data: bool = True) -> str:
+    return node.astext(show_meta_data)
+
+
+def pretty_print(node: typing.Any) -> str:
+    return astext(node, show_meta_data=False)
+
+
+def __getattr__(name: str) -> typing.Any:
+    """Operators, and their namespaces."""
+    return getattr(op, name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *dir(op)]

@@ -1,0 +1,112 @@
+"""An expression as a Python syntax tree, or as its value."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from relay2py import driver, ir
+from relay2py.relay.build_module import bind
+from relay2py.relay.expr import GlobalVar, as_expr
+from relay2py.relay.function import Function
+from relay2py.relay.module import IRModule, as_module
+from relay2py.runtime.live import compile_source
+
+OUTPUT = "_py_out"
+# Under `exec(code, globals, locals)` definitions land in `locals`, where functions cannot see them.
+_SHARE_DEFINITIONS = "globals().update(locals())"
+_EXECUTORS = ("debug", "graph", "vm", "aot")
+
+
+@dataclass(frozen=True)
+class _Program:
+    """A module, and the global in it that is the expression, or else is called to compute it."""
+
+    checked: driver.Checked
+    entry: str
+    is_called: bool
+
+    def value(self) -> Any:
+        function = getattr(driver.build(self.checked)[0], self.entry)
+        return function() if self.is_called else function
+
+
+def _prepare(expr: Any, mod: Any, target: Any, params: driver.Params = None) -> _Program:
+    if isinstance(expr, IRModule | ir.Module):
+        if mod is not None:
+            raise ir.RelayError("give a module as `expr` or as `mod`, not both", code="argument")
+        expr, mod = GlobalVar("main"), expr
+    module = IRModule(as_module(mod).to_ir())  # A copy, as the expression joins it.
+    expr = as_expr(expr)
+    is_called = not isinstance(expr, Function | GlobalVar)
+    if isinstance(expr, GlobalVar):
+        entry = expr.name_hint
+        if entry not in module:  # One of the prelude's, if any.
+            module[entry] = module[entry]
+    else:
+        entry = "main"
+        while entry in module:
+            entry += "_"
+        module[entry] = Function([], expr) if is_called else expr
+    # All inputs of a closed expression are constants, so folding would leave no program to read.
+    options = driver.Options(opt_level=1 if is_called else 2, target=target)
+    return _Program(driver.read(module, params, options), entry, is_called)
+
+
+def to_python(expr: Any, mod: Any = None, target: Any = None) -> ast.Module:
+    """A self-contained script that sets `_py_out` to the value of `expr`.
+
+    `mod` has the globals and types that `expr` uses. A function gives a callable, and so does a
+    module, for its `@main`.
+    """
+    program = _prepare(expr, mod, target)
+    source = driver.generate(program.checked, weights_folder=None).source
+    compile_source(source, "<relay2py>")  # Python's limits on nesting become a RelayError.
+    tree = ast.parse(source)
+    value = _python_names(tree).get(program.entry, program.entry) + "()" * program.is_called
+    ending = ast.parse(f"{_SHARE_DEFINITIONS}\n{OUTPUT} = {value}")
+    tree.body += ast.increment_lineno(ending, source.count("\n") + 1).body
+    return tree
+
+
+def _python_names(tree: ast.Module) -> dict[Any, str]:
+    """The globals that Python knows by another name, from the module's own table of them."""
+    for statement in tree.body:
+        match statement:
+            case ast.Expr(ast.Call(ast.Attribute(attr="export"), [ast.Dict(keys, values)])):
+                return {ast.literal_eval(k): ast.unparse(v) for k, v in zip(keys, values) if k}
+    return {}
+
+
+def run_as_python(expr: Any, mod: Any = None, target: Any = None) -> Any:
+    """The value that the script from `to_python` computes."""
+    return _prepare(expr, mod, target).value()
+
+
+@dataclass(frozen=True)
+class Executor:
+    mod: IRModule
+    target: Any
+    params: driver.Params
+
+    def evaluate(self, expr: Any = None, binds: Mapping[Any, Any] | None = None) -> Any:
+        """The value of `expr`, by default `@main`. That of a function is a callable."""
+        expr = GlobalVar("main") if expr is None else expr
+        expr = bind(expr, binds) if binds else expr
+        return _prepare(expr, self.mod, self.target, self.params).value()
+
+
+def create_executor(
+    kind: str = "debug",
+    mod: Any = None,
+    device: Any = None,
+    target: Any = "llvm",
+    params: driver.Params = None,
+) -> Executor:
+    """Every `kind` runs the same generated Python. `target`, not `device`, says where."""
+    if kind not in _EXECUTORS:
+        message = f"unknown executor {kind!r}; the kinds are {', '.join(_EXECUTORS)}"
+        raise ir.RelayError(message, code="argument")
+    return Executor(as_module(mod), target, params)

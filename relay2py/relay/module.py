@@ -1,0 +1,190 @@
+"""`IRModule`: a module that a script can add to, over the immutable one of the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from relay2py import ir, readers
+from relay2py.check import check
+from relay2py.check.link import prelude
+from relay2py.ir import walk
+from relay2py.ir.flatten import flatten
+from relay2py.ir.printer import print_function
+from relay2py.relay import ty
+from relay2py.relay.adt import TypeData
+from relay2py.relay.analysis import free_vars
+from relay2py.relay.errors import here, wrong
+from relay2py.relay.expr import Expr, GlobalVar, as_expr, handle
+from relay2py.relay.function import Function
+from relay2py.relay.lift import lift
+
+
+class IRModule:
+    """Globals and data types by name. Those of the prelude can be looked up in any module."""
+
+    def __init__(
+        self,
+        functions: Mapping[Any, Any] | ir.Module | None = None,
+        type_definitions: Mapping[Any, TypeData] | None = None,
+    ) -> None:
+        read = functions if isinstance(functions, ir.Module) else ir.Module({})
+        self._read = read
+        self._functions, self._types = dict(read.functions), dict(read.types)
+        self._handles: dict[str, Function] = {}
+        self._typed: set[ir.Function] = set()
+        given = {} if isinstance(functions, ir.Module) else functions or {}
+        for name, value in [*(type_definitions or {}).items(), *given.items()]:
+            self[name] = value
+
+    @classmethod
+    def from_expr(
+        cls,
+        expr: Any,
+        functions: Mapping[Any, Any] | None = None,
+        type_defs: Mapping[Any, TypeData] | None = None,
+    ) -> IRModule:
+        """`@main` is the function, or takes the free variables of any other expression."""
+        module = cls(functions, type_defs)
+        module["main"] = expr
+        return module
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        name = _name(key)
+        if isinstance(value, TypeData):
+            self._define_type(replace(value.node, name=name))
+            return
+        expr = as_expr(value)
+        function = expr if isinstance(expr, Function) else _closed(expr)
+        self._functions[name], self._handles[name] = flatten(function.node), function
+
+    update_func = __setitem__
+
+    def _define_type(self, definition: ir.TypeDef) -> None:
+        others = ir.Module({}, {k: t for k, t in self._types.items() if k != definition.name})
+        for constructor in definition.constructors:
+            if constructor.name in others.constructors:
+                owner = others.constructors[constructor.name][0].name
+                message = f"the type {owner} already has a constructor {constructor.name}"
+                raise ir.RelayError(message, here(), code="scope")
+        self._types[definition.name] = definition
+
+    def __getitem__(self, key: Any) -> Any:
+        name = _name(key)
+        if isinstance(key, ty.GlobalTypeVar):
+            return TypeData.from_ir(_look_up("type", name, {**prelude().types, **self._types}))
+        if name not in self._handles:
+            function = self._function(name)
+            self._handles[name] = handle(lift(function, typed=function in self._typed))
+        return self._handles[name]
+
+    def _function(self, name: str) -> ir.Function:
+        return _look_up("function", name, {**prelude().functions, **self._functions})
+
+    def __contains__(self, key: Any) -> bool:
+        return _name(key) in (self._types if isinstance(key, ty.GlobalTypeVar) else self._functions)
+
+    def update(self, other: Any) -> None:
+        added = as_module(other)
+        for definition in added._types.values():
+            self._define_type(definition)
+        self._functions |= added._functions
+        self._typed |= added._typed
+        self._handles = {k: v for k, v in self._handles.items() if k not in added._functions}
+
+    @property
+    def functions(self) -> dict[GlobalVar, Function]:
+        return {var: self[var] for var in self.get_global_vars()}
+
+    @property
+    def type_definitions(self) -> dict[ty.GlobalTypeVar, TypeData]:
+        return {header: self[header] for header in self.get_global_type_vars()}
+
+    def get_global_var(self, name: str) -> GlobalVar:
+        function = self._function(name)
+        return GlobalVar(name, function.type if function in self._typed else None)
+
+    def get_global_vars(self) -> list[GlobalVar]:
+        return [self.get_global_var(name) for name in self._functions]
+
+    def get_global_type_var(self, name: str) -> ty.GlobalTypeVar:
+        return self.get_type(name)[0]
+
+    def get_global_type_vars(self) -> list[ty.GlobalTypeVar]:
+        return [ty.GlobalTypeVar(name) for name in self._types]
+
+    def get_type(self, name: str) -> tuple[Any, ...]:
+        """The type's name, followed by its constructors."""
+        definition = self[ty.GlobalTypeVar(name)]
+        return (definition.header, *definition.constructors)
+
+    def inferred(self) -> IRModule:
+        """A copy in which every expression has its `checked_type`."""
+        module = IRModule(check(self.to_ir()))
+        module._typed = set(module._functions.values())
+        return module
+
+    def to_ir(self) -> ir.Module:
+        source = self._read.source or _script_of(self._functions.values())
+        functions, types = dict(self._functions), dict(self._types)
+        return replace(self._read, functions=functions, types=types, source=source)
+
+    def astext(self, show_meta_data: bool = True) -> str:
+        return self.to_ir().astext(show_meta_data)
+
+    def __repr__(self) -> str:
+        return str(self.to_ir())
+
+
+def as_module(mod: Any) -> IRModule:
+    """`mod` itself, or a builder module with the contents of an IR module or a mapping."""
+    if not isinstance(mod, IRModule | ir.Module | Mapping | None):
+        raise wrong("a module", mod)
+    return mod if isinstance(mod, IRModule) else IRModule(mod)
+
+
+def fromtext(data: str, source_name: str = "from_string") -> IRModule:
+    """Read Relay text, and infer its types."""
+    return IRModule(readers.parse(data, name=source_name)).inferred()
+
+
+def parse_expr(source: str) -> Expr:
+    """Read one closed expression."""
+    return IRModule(readers.parse(f"def @main() {{ {source}\n}}"))["main"].body
+
+
+def infer_alone(expr: Expr) -> ir.Type:
+    return check(_closed(expr).to_ir()).functions["main"].result
+
+
+def expression_text(expr: Expr, *, metadata: bool) -> str:
+    """Anything but a closed function is shown as a function of its free variables."""
+    function = expr if isinstance(expr, Function) and not free_vars(expr) else _closed(expr)
+    return print_function(flatten(function.node), metadata=metadata)
+
+
+def _closed(expr: Expr) -> Function:
+    return Function(free_vars(expr), expr)
+
+
+def _name(key: Any) -> str:
+    if not isinstance(key, str | GlobalVar | ty.GlobalTypeVar):
+        raise wrong("a name, a GlobalVar or a GlobalTypeVar", key)
+    return key if isinstance(key, str) else key.name_hint
+
+
+def _look_up(kind: str, name: str, known: Mapping[str, Any]) -> Any:
+    if name not in known:
+        message = f"the module has no {kind} {name}"
+        raise ir.RelayError(message, here(), code="unknown-name", hint=ir.nearest(name, known))
+    return known[name]
+
+
+def _script_of(functions: Iterable[ir.Function]) -> ir.Source | None:
+    """The file that built the first step: run-time errors name lines in one file only."""
+    for function in functions:
+        for step in [*walk.all_bindings(function.body), function]:
+            if step.origin.source:  # type: ignore[attr-defined]
+                return step.origin.source  # type: ignore[attr-defined]
+    return None
