@@ -41,7 +41,8 @@ class Diagnosis:
         return f"nothing found: {'; '.join(self.checks)}"
 
     def __str__(self) -> str:
-        return "\n\n".join([*(map(str, self.findings or [self.verdict])), *self.notes])
+        reports = [str(finding) for finding in self.findings] or [self.verdict]
+        return "\n\n".join([*reports, *self.notes])
 
 
 def diagnose(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from relay2py import ir
 from relay2py.debug.arrays import array_of, leaves
-from relay2py.debug.case import Case
+from relay2py.debug.case import Case, Site
 from relay2py.debug.departure import Departure
 from relay2py.debug.errors import first_index, is_float
 from relay2py.debug.expect import Expectation, Row
@@ -56,7 +57,8 @@ def non_finite(trace: Trace) -> Finding | None:
             if np.isfinite(result).all():
                 continue
             operands = [array_of(tensor) for _, tensor in step.named_operands()]
-            operands += [np.array(v) for v in step.call.attrs.values() if isinstance(v, float)]
+            attrs = getattr(step.call, "attrs", {})
+            operands += [np.array(v) for v in attrs.values() if isinstance(v, float)]
             floats = list(filter(is_float, operands))
             if all(np.isfinite(operand).all() for operand in floats):
                 return _non_finite(trace, step, result, ~np.isfinite(result), "finite operands")
@@ -76,11 +78,12 @@ def _non_finite(trace: Trace, step: Step, result: np.ndarray, bad: Any, cause: s
         line = f"operand {maker.origin.label if maker else name}: {array.dtype}{list(array.shape)}"
         if array.size:
             line += f", from {array.min()!s} to {array.max()!s}"
-        if OPS[step.call.op].fusion is Fusion.POINTWISE:
+        if step.op and OPS[step.op].fusion is Fusion.POINTWISE:
             line += f", and {np.broadcast_to(array, result.shape)[at]!s} at that index"
         details.append(line)
     summary = f"{_place(step.origin)} makes {value} from {cause}"
-    return Finding("non-finite", step.origin, summary, details, Piece(trace, [step]).case())
+    repro = Piece(trace, [step]).case() if step.op else trace.case
+    return Finding("non-finite", step.origin, summary, details, repro)
 
 
 def against_float64(judgement: Judgement, level: int) -> str:
@@ -90,15 +93,22 @@ def against_float64(judgement: Judgement, level: int) -> str:
     return f"error against float64: {optimised:.2g} at -O{level}, {reference:.2g} at -O0"
 
 
-def _operator(origin: ir.Origin) -> ir.Origin:
-    """Inside a kernel, `%2 = %1.0` stands for the operator that made `%1`."""
-    return next((o for o in (origin, *reversed(origin.absorbed)) if o.op != "field"), origin)
+def _operators(steps: Sequence[Step], site: Site | None) -> list[ir.Origin]:
+    """The source's operators behind some steps, which may be a kernel's and so rewritten."""
+    found = []
+    for step in steps:
+        if step.origin.partial and site:  # Such as a convolution that has taken in its norm.
+            found += [o for o in site.origins if o.op == step.op][:1] or [step.origin]
+        else:
+            found += [*step.origin.absorbed, step.origin]
+    by_label = {origin.label: origin for origin in found}
+    return [o for o in by_label.values() if o.op != "field"] or list(by_label.values())
 
 
 def departed(departure: Departure, cause: Cause) -> Finding:
     trace = departure.piece.trace
     steps = (cause.piece or departure.piece).steps
-    operators = list({o.label: o for o in [_operator(step.origin) for step in steps]}.values())
+    operators = _operators(steps, cause.site)
     origin = operators[-1] if steps else ir.Origin(label=departure.key)
     kernel, level = cause.site.wrapper.name if cause.site else "", trace.case.level
     summary = f"{_place(origin)} departs from -O0 at -O{level}"
@@ -118,7 +128,7 @@ def departed(departure: Departure, cause: Cause) -> Finding:
     listed = ", ".join(map(describe, operators))
     if cause.piece is None:
         details.append("it fails only within the whole program")
-    elif len(operators) == 1:
+    elif len(steps) == 1 or len(operators) == 1:
         details.append(f"{listed} fails on its own")
     else:
         summary += f", with {', '.join(map(describe, operators[:-1][-3:]))}"

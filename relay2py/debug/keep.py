@@ -9,6 +9,7 @@ from typing import TypeAlias
 from relay2py import ir
 from relay2py.ir import walk
 from relay2py.ir.depth import deep_recursion
+from relay2py.ir.foreign import declaration
 from relay2py.passes.regions import region_name
 
 Points: TypeAlias = Mapping[ir.Var, Sequence[str]]  # The keys under which each value is kept.
@@ -78,16 +79,22 @@ def functions_of(module: ir.Module) -> dict[str | ir.Var, ir.Function]:
 def plain_values(module: ir.Module) -> Iterator[ir.Binding]:
     """The bindings that hold tensors. Keeping a last call's result would undo its loop."""
     functions = functions_of(module)
-    for block in walk.all_blocks(*walk.bodies(module)):
+    bodies = [f.body for name, f in module.functions.items() if name not in module.foreign]
+    for block in walk.all_blocks(*bodies):
         for binding in block.bindings:
             value = binding.value
             passes_on = isinstance(value, ir.Apply | ir.If | ir.Match)
             if isinstance(value, ir.Apply) and (callee := functions.get(callee_key(value.callee))):
-                passes_on = not (callee.attrs.get("Primitive") or region_name(callee))
+                is_leaf = callee.attrs.get("Primitive") or calls_foreign(value, module)
+                passes_on = not (is_leaf or region_name(callee))
             types = [leaf for _, leaf in ir.types.leaves(binding.var.type)]
             is_plain = types and all(isinstance(leaf, ir.TensorType) for leaf in types)
             if is_plain and not (passes_on and binding.var is block.result):
                 yield binding
+
+
+def calls_foreign(value: ir.Value, module: ir.Module) -> bool:
+    return isinstance(value, ir.Apply) and callee_key(value.callee) in module.foreign
 
 
 def callee_key(callee: ir.Atom) -> str | ir.Var:
@@ -131,6 +138,19 @@ def with_region_ports(module: ir.Module) -> tuple[ir.Module, dict[str, ir.Var]]:
         ]
         return ir.Block(tuple(bindings), old.result)
 
+    module = _with_relay_regions(module)
     with deep_recursion():
         functions = {name: function(f, name) for name, f in module.functions.items()}
     return replace(module, functions=functions), ports
+
+
+def _with_relay_regions(module: ir.Module) -> ir.Module:
+    """A region that Python implements has no body to mark, so it gets one that calls the code."""
+    functions, foreign = dict(module.functions), dict(module.foreign)
+    for name in module.foreign:
+        region, inner = functions[name], f"{name} in Python"
+        if region.attrs.get("Compiler"):
+            params = tuple(replace(param) for param in region.params)
+            functions[inner] = declaration(inner, replace(region, params=params, attrs={}))
+            functions[name], foreign[inner] = declaration(inner, region), foreign.pop(name)
+    return replace(module, functions=functions, foreign=foreign)

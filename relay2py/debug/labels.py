@@ -23,6 +23,8 @@ def op_of(binding: ir.Binding) -> str:
     value = binding.value
     if isinstance(value, ir.Call):
         return binding.origin.op or value.op
+    if isinstance(value, ir.Apply) and isinstance(value.callee, ir.Global):
+        return value.callee.name
     return _STEP_NAMES.get(type(value)) or type(value).__name__.lower()
 
 

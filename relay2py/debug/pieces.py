@@ -48,7 +48,13 @@ class Piece:
 
 
 def _case(functions: dict[str, ir.Function], args: list[Any], like: Case) -> Case:
-    return Case.of(driver.read(ir.Module(functions), None, like.checked.options), args)
+    return Case.of(_checked(functions, like), args)
+
+
+def _checked(functions: dict[str, ir.Function], like: Case) -> driver.Checked:
+    """With the options of `like`, but for those that name parts of its program."""
+    options = replace(like.checked.options, bind={}, pyfuncs=())
+    return driver.read(ir.Module(functions), None, options)
 
 
 def _caller(function: ir.Function) -> ir.Function:
@@ -140,6 +146,5 @@ def static_kernel(call: ir.KernelCall, args: Sequence[Any]) -> tuple[ir.Function
 def kernel_piece(call: ir.KernelCall, args: Sequence[Any], like: Case) -> Piece:
     """A kernel's own operators, run one by one. Their origins remain those in the source."""
     function, inputs = static_kernel(call, args)
-    checked = driver.read(ir.Module({"main": function}), None, like.checked.options)
-    trace = Trace(Case(checked, tuple(inputs)))
+    trace = Trace(Case(_checked({"main": function}, like), tuple(inputs)))
     return Piece(trace, trace.steps, leaves(trace.result))

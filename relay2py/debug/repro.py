@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from relay2py import driver, ir
 from relay2py.debug.arrays import array_of, named_tensors, write_npz, write_text
@@ -41,6 +42,8 @@ def write_repro(diagnosis: Diagnosis, folder: driver.PathLike) -> Path:
         raise ir.RelayError("nothing was found, so there is nothing to reproduce", code="argument")
     folder, finding = Path(folder), diagnosis.findings[0]
     case = finding.repro
+    if case.module.foreign:
+        _pyfunc_files(case.checked.options.pyfuncs)  # Refuse before anything is written.
     write_text(folder / "repro.relay", print_module(case.module))
     params = case.module.functions[case.entry].params
     named = [named_tensors(param.name, arg) for param, arg in zip(params, case.args)]
@@ -53,6 +56,8 @@ def write_repro(diagnosis: Diagnosis, folder: driver.PathLike) -> Path:
             options[option.name] = repr(getattr(chosen, option.name))
     if target := target_name(chosen.target):
         options["target"] = repr(target)
+    if case.module.foreign:
+        options["pyfuncs"] = repr(_pyfunc_files(chosen.pyfuncs))
     if case.entry != "main":
         options["entry"] = repr(case.entry)
     if diagnosis.tolerance is not None:
@@ -63,3 +68,11 @@ def write_repro(diagnosis: Diagnosis, folder: driver.PathLike) -> Path:
     lines = "".join(f"        {name}={value},\n" for name, value in options.items())
     write_text(folder / "test_repro.py", _TEST.format(summary=finding.summary, options=lines))
     return folder
+
+
+def _pyfunc_files(pyfuncs: Any) -> list[str]:
+    files = pyfuncs if isinstance(pyfuncs, list | tuple) else [pyfuncs]
+    if not files or not all(isinstance(file, str | Path) for file in files):
+        message = "the repro needs the program's Python functions, and they came from no file"
+        raise ir.RelayError(message, code="argument", hint="pass them as --pyfuncs FILE.py")
+    return [str(Path(file).absolute()) for file in files]

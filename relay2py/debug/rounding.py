@@ -83,7 +83,7 @@ def judge(piece: Piece, tensor: Any, found: np.ndarray, tolerance: float | None)
 
 def _widest(piece: Piece) -> tuple[Case, bool]:
     """In float64, unless an operator is defined for narrower floats only."""
-    if all(step.call.op != "reinterpret" for step in piece.steps):
+    if all(step.op != "reinterpret" for step in piece.steps):
         try:
             return piece.case(wide=True).at_level(0), True
         except ir.RelayError:

@@ -15,7 +15,7 @@ from relay2py import ir
 from relay2py.debug.arrays import leaves
 from relay2py.debug.case import Case
 from relay2py.debug.instrument import Instrument
-from relay2py.debug.keep import callee_key, functions_of, keep, marking, plain_values
+from relay2py.debug.keep import callee_key, calls_foreign, functions_of, keep, marking, plain_values
 from relay2py.ir import walk
 from relay2py.ir.depth import deep_recursion
 from relay2py.passes.dead import drop_dead_bindings
@@ -25,14 +25,18 @@ MAX_SLICE = 200  # Steps.
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Step:
-    """One evaluation of an operator."""
+    """One evaluation of an operator, or one call of a function that is written in Python."""
 
     index: int
-    call: ir.Call
+    call: ir.Call | ir.Apply
     origin: ir.Origin
     time: int  # How often the same operator was evaluated before.
     operands: dict[ir.Atom, Any]  # The value of each var that it reads.
     result: Any
+
+    @property
+    def op(self) -> str:
+        return self.call.op if isinstance(self.call, ir.Call) else ""
 
     @property
     def inputs(self) -> list[Any]:
@@ -41,7 +45,7 @@ class Step:
 
     def named_operands(self) -> list[tuple[ir.Atom, Any]]:
         """Each tensor that it reads, with its atom. Constants come as arrays."""
-        atoms = walk.operands(self.call)
+        atoms = walk.operands(ir.Tuple(self.call.args))
         values = [a.data if isinstance(a, ir.Constant) else self.operands[a] for a in atoms]
         return [(atom, leaf) for atom, value in zip(atoms, values) for leaf in leaves(value)]
 
@@ -56,9 +60,13 @@ class Trace(Instrument):
         with deep_recursion():
             module = drop_dead_bindings(case.module)
         self._bindings = {f"step {i}": b for i, b in enumerate(plain_values(module))}
-        self._reads = {key: _vars_read(binding) for key, binding in self._bindings.items()}
+        self._reads = {
+            key: walk.used_vars(binding.value)
+            for key, binding in self._bindings.items()
+            if isinstance(binding.value, ir.Call) or calls_foreign(binding.value, module)
+        }
         keeps = {
-            b.var: [keep(ir.Tuple((b.var, *self._reads[key])), key)]
+            b.var: [keep(ir.Tuple((b.var, *self._reads.get(key, ()))), key)]
             for key, b in self._bindings.items()
         }
         marked = marking(module, lambda var: (var, keeps.get(var, [])))
@@ -71,21 +79,24 @@ class Trace(Instrument):
             return
         result, *read = value
         times = self.values[binding.origin.label]
-        if isinstance(binding.value, ir.Call):
-            operands = dict(zip(self._reads[key], read))
+        if key in self._reads and isinstance(binding.value, ir.Call | ir.Apply):
+            operands: Any = dict(zip(self._reads[key], read))
             step = Step(
                 len(self.steps), binding.value, binding.origin, len(times), operands, result
             )
             self.steps.append(step)
-            is_constant = all(id(tensor) in self.constants for tensor in step.inputs)
-            passed_on = set(map(id, step.inputs))
-            for made in set(map(id, leaves(result))) - passed_on:
-                self._makers.setdefault(made, step)
-                if is_constant:
-                    self.constants.add(made)
+            if step.op:  # Slices end at a Python function, which no repro could hold.
+                self._link(step)
         elif isinstance(binding.value, ir.Constant):
             self.constants.add(id(result))
         times.append(result)
+
+    def _link(self, step: Step) -> None:
+        read = set(map(id, step.inputs))
+        made = set(map(id, leaves(step.result))) - read
+        self._makers.update({tensor: step for tensor in made if tensor not in self._makers})
+        if read <= self.constants:
+            self.constants |= made
 
     def maker(self, tensor: Any) -> Step | None:
         return self._makers.get(id(tensor))
@@ -100,10 +111,6 @@ class Trace(Instrument):
                 found.add(step)
                 pending += [read for read in step.inputs if id(read) not in given]
         return sorted(found, key=lambda step: step.index)
-
-
-def _vars_read(binding: ir.Binding) -> list[ir.Atom]:
-    return list(walk.used_vars(binding.value)) if isinstance(binding.value, ir.Call) else []
 
 
 def _copied_keys(module: ir.Module) -> list[str]:

@@ -190,3 +190,14 @@ def test_a_mask_does_not_hide_an_error():
     assert not difference(expected * np.float32(1 + 1e-6), expected, 1e-4)
     assert difference(np.float32([1, 2.1, -3e38]), expected, 1e-4).index == (1,)
     assert difference(np.float32([np.nan, 2, -3e38]), expected, 1e-4).index == (0,)
+
+
+def test_a_kernel_that_has_taken_in_a_batch_norm(spoil_kernel):
+    text = """def @main(%x: Tensor[(1, 4, 6, 6), float32], %w: Tensor[(8, 4, 1, 1), float32],
+                        %v: Tensor[(8), float32]) {
+      %0 = nn.conv2d(%x, %w); %1 = nn.batch_norm(%0, %v, %v, %v, %v); %2 = %1.0; nn.softmax(%2) }"""
+    weights = {"w": WEIGHTS["w0"], "v": np.abs(random(8))}
+    spoil_kernel(kernel_of(text, IMAGE, "%0", weights), lambda out: out + 1)
+    verdict = diagnose(parse(text), IMAGE, weights).verdict
+    assert verdict.startswith("%1 (nn.batch_norm)")
+    assert verdict.endswith("with %0 (nn.conv2d)")

@@ -6,6 +6,7 @@ import pytest
 from support import assert_close, random
 
 import relay2py
+import relay2py.debug
 from relay2py import RelayError, parse, saved_values
 
 X = np.float32([1, 4, 9])
@@ -113,3 +114,11 @@ def test_expected_tensors_for_each_time_and_restarting():
         diagnosis = relay2py.debug.diagnose(parse(LOOP), [X], expect=expect, restart=restart)
         assert "first depart at %1#1" in diagnosis.verdict
         assert diagnosis.notes[0].count("3 of 3 differ") == wrong
+
+
+def test_a_region_that_python_implements():
+    pyfuncs = {"npu_1": lambda p, q: np.where(p > 2, np.float32("nan"), p * q)}
+    found = saved_values(parse(REGIONS), [X], regions=True, pyfuncs=pyfuncs)
+    np.testing.assert_equal((found["npu_1.in1"], found["npu_1.out0"]), (-X, [-1, -8, np.nan]))
+    verdict = relay2py.debug.diagnose(parse(REGIONS), [X], pyfuncs=pyfuncs).verdict
+    assert "(npu_1) at <text>:8 makes NaN" in verdict
