@@ -16,7 +16,8 @@ from relay2py import ir
 from relay2py.ir.depth import deep_recursion
 from relay2py.ir.foreign import Foreign, declaration
 from relay2py.ir.types import tensors
-from relay2py.readers.relax import arithmetic, layers, movement  # noqa: F401 (they fill RULES)
+from relay2py.readers.relax import arithmetic, images, layers, movement  # noqa: F401 (rules)
+from relay2py.readers.relax.lines import find_line, lines_of
 from relay2py.readers.relax.table import RULES
 from relay2py.readers.relax.values import (
     Shape,
@@ -61,7 +62,7 @@ class _ModuleReader:
     def read(self) -> ir.Module:
         for name, member in self.members.items():
             if isinstance(member, relax.Function):
-                self.functions[name] = _FunctionReader(self).function(member)
+                self.functions[name] = _FunctionReader(self).function(member, name)
         for name in getattr(self.script.owner, "pyfunc_methods", ()):
             if name not in self.functions:
                 self.export_method(name)
@@ -99,23 +100,34 @@ class _ModuleReader:
 _NO_BODY = ir.Block((), ir.Tuple(()))
 
 
+@dataclass(frozen=True)
+class _Typed:
+    """What a legalisation gives. It has its own type, and the call's may be only an upper bound."""
+
+    value: Value
+
+
 class _FunctionReader:
     def __init__(self, module: _ModuleReader) -> None:
         self.module, self.writer = module, Writer()
         self.values: dict[int, tuple[Any, Value]] = {}  # With the var, to keep its address taken.
+        self.first_line: int | None = None  # Of the function that is being read.
         self.legalised: Any = None  # The builder that holds the kernels of the call being read.
 
-    def origin(self, expr: Any, label: str = "") -> ir.Origin:
+    def origin(self, expr: Any, line: int | None, label: str = "") -> ir.Origin:
         script, span = self.module.script, expr.span
         layer = script.names.get(expr.__chandle__(), "")
         op = getattr(getattr(expr, "op", None), "name", "") if isinstance(expr, relax.Call) else ""
-        line = getattr(span, "line", None) if script.source.text else None
-        column = span.column if line else 0
-        width = span.end_column - column if line and span.end_line == line else 1
+        is_exact = span is not None and span.line == span.end_line == line
+        column, width = (span.column, span.end_column - span.column) if is_exact else (0, 1)
         return ir.Origin(script.source, line, column, width, label, layer, op)
 
-    def function(self, function: Any) -> ir.Function:
-        w, origin = self.writer, self.origin(function)
+    def function(self, function: Any, name: str) -> ir.Function:
+        w, script = self.writer, self.module.script
+        owner = re.escape(getattr(script.owner, "__name__", "Module"))
+        outer = self.first_line or find_line(script.source, rf"\s*class {owner}\b") or 1
+        self.first_line = find_line(script.source, rf"\s*def {re.escape(name)}\(", outer)
+        origin = self.origin(function, self.first_line)
         with w.nested() as bindings:
             params = []
             for var in function.params:
@@ -137,16 +149,16 @@ class _FunctionReader:
     def remember(self, var: Any, value: Value) -> None:
         self.values[var.__chandle__()] = var, value
 
-    def binding(self, binding: Any) -> None:
+    def binding(self, binding: Any, line: int | None = None) -> None:
         w, var, expr = self.writer, binding.var, binding.value
         if self.legalised is None:
             number = var.name[2:] if var.name[:2] == "lv" and var.name[2:].isdigit() else ""
             name = number or ("" if _INVENTED_NAME.fullmatch(var.name) else var.name)
-            w.origin = self.origin(expr, name and f"%{name}")
+            w.origin = self.origin(expr, line, name and f"%{name}")
         if isinstance(expr, relax.Function):
             closure = ir.Var(var.name)
             self.remember(var, closure)  # It may call itself.
-            w.bindings.append(ir.Binding(closure, self.function(expr), w.origin))
+            w.bindings.append(ir.Binding(closure, self.function(expr, var.name), w.origin))
             return
         start, value = len(w.bindings), self.value(expr)
         if isinstance(binding, relax.MatchCast):
@@ -154,7 +166,7 @@ class _FunctionReader:
             atom = w.bind(w.atom(value), w.relay_type(binding.ty))
             value = w.typed(atom, binding.ty, check=True)
         elif isinstance(expr, relax.Call | relax.If):
-            value = self.settle(value, var.ty, start)
+            value = value.value if isinstance(value, _Typed) else self.settle(value, var.ty, start)
             if w.origin.op == "relax.permute_dims" and plain(expr.attrs.axes) in (None, (1, 0)):
                 self.note_transpose(value, self.value(expr.args[0]))
         self.remember(var, value)
@@ -187,9 +199,10 @@ class _FunctionReader:
         if isinstance(expr, tvm.ir.Var) and expr.__chandle__() in self.values:
             return self.values[expr.__chandle__()][1]
         if isinstance(expr, relax.SeqExpr):
-            for block in expr.blocks:
-                for binding in block.bindings:
-                    self.binding(binding)
+            bindings = [binding for block in expr.blocks for binding in block.bindings]
+            lines = lines_of(self.module.script.source, bindings, self.first_line)
+            for binding, line in zip(bindings, lines):
+                self.binding(binding, line)
             return self.value(expr.body)
         if isinstance(expr, relax.Tuple):
             return tuple([self.value(part) for part in expr.fields])
@@ -307,7 +320,7 @@ class _FunctionReader:
         for binding in block.bindings:
             self.binding(binding)
         self.legalised = outer
-        return self.value(result)
+        return _Typed(self.value(result))
 
 
 def _is_scalar_call(call: Any) -> bool:

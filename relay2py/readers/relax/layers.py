@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from relay2py.readers.relax.arithmetic import matmul, variance
 from relay2py.readers.relax.movement import diagonals
-from relay2py.readers.relax.table import RULES, rename, rule
-from relay2py.readers.relax.values import Shape, Tensor, Writer, is_static, same
+from relay2py.readers.relax.table import rename, rule
+from relay2py.readers.relax.values import Tensor, Writer, is_static, same
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -22,7 +21,6 @@ for _rank in ("1d", "2d", "3d"):
         rename(f"nn.{_name.format(_rank)}")
     rename(f"nn.max_pool{_rank}", count_include_pad=None)
 rename("nn.leakyrelu", "nn.leaky_relu")
-rename("image.grid_sample")
 
 
 @rule("nn.prelu")
@@ -170,23 +168,3 @@ def _shared_heads(w: Writer, x: Tensor, heads: Any) -> Tensor:
     single = w.reshape(x, (batch, positions, own, 1, depth))
     copies = w.broadcast(single, (batch, positions, own, heads // own, depth))
     return w.reshape(copies, (batch, positions, heads, depth))
-
-
-def _resize(op: str, w: Writer, x: Tensor, size: Shape, *, roi: Any, **attrs: Any) -> Tensor | None:
-    crops = attrs["coordinate_transformation_mode"] == "tf_crop_and_resize"
-    if is_static(*size):
-        return w.call(op, x, size=tuple(size), roi=roi if crops else None, **attrs)
-    if op != "image.resize2d":
-        return None
-    return w.call("dyn.image.resize2d", x, size, w.constant(roi, "float32"), **attrs)
-
-
-for _name in ("image.resize2d", "image.resize3d"):
-    RULES[_name] = partial(_resize, _name)
-
-
-@rule("image.affine_grid")
-def _affine_grid(w: Writer, theta: Tensor, size: Shape, *, align_corners: bool) -> Tensor | None:
-    if not (align_corners and is_static(*size) and len(size) == 2):
-        return None
-    return w.call("image.affine_grid", theta, target_shape=tuple(size))

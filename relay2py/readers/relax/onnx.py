@@ -109,4 +109,6 @@ class _Importer(ONNXGraphImporter):
         self.place = ""
         if not isinstance(result, tvm.ir.GenericConst):
             self._name(result, name or op_name)
+        elif inputs and inputs[0] is not None and inputs[0].__chandle__() in self.names:
+            self._name(result, self.names[inputs[0].__chandle__()])  # A weight, folded already.
         return result

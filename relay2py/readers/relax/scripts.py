@@ -13,6 +13,7 @@ from relay2py import ir
 from relay2py.ir.foreign import home_in, run_file
 from relay2py.readers.refusals import choose_module
 from relay2py.readers.relax.functions import Script, read_script
+from relay2py.readers.relax.lines import find_line
 
 _PRINTED = re.compile(r"^# from tvm\.script import", re.MULTILINE)
 
@@ -28,18 +29,13 @@ def read_object(owner: Any) -> ir.Module:
     """Its prim_funcs and pyfuncs can be stored by name if it is a global of a Python file."""
     name = getattr(owner, "__name__", "Module")
     namespaces = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
-    homes = [(home, space) for space in namespaces if (home := home_in(space, name, owner))]
-    spans = [member.span for member in _calls(owner) if member.span is not None]
-    path = Path(str(spans[0].source_name.name)) if spans else None
-    # Other files may have imported it: the one that has its text comes first.
-    homes.sort(key=lambda found: Path(found[1]["__file__"]) != path)
-    source = _source(path) if path and path.is_file() else ir.Source(name)
-    return read_script(Script(owner, source, homes[0][0] if homes else None))
-
-
-def _calls(owner: Any) -> list[Any]:
-    functions = [f for _, f in owner.functions_items() if isinstance(f, tvm.relax.Function)]
-    return [b.value for f in functions for block in f.body.blocks for b in block.bindings]
+    for namespace in namespaces:
+        home = home_in(namespace, name, owner)
+        if home and Path(namespace["__file__"]).is_file():
+            source = _source(Path(namespace["__file__"]))
+            if find_line(source, rf"class {re.escape(name)}\b"):  # Not one that only imports it.
+                return read_script(Script(owner, source, home))
+    return read_script(Script(owner, ir.Source(name)))
 
 
 def read_file(path: Path, number: int | None) -> ir.Module:
