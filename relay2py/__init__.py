@@ -8,8 +8,9 @@ from relay2py.ir.foreign import pyfunc
 
 if TYPE_CHECKING:
     from relay2py.debug import Instrument, saved_values
-    from relay2py.driver import compile, convert, run_as_python, to_python
+    from relay2py.driver import compile, convert
     from relay2py.readers import load, parse
+    from relay2py.relay.converter import run_as_python, to_python
 
 __version__ = "0.1.0"
 
@@ -19,8 +20,8 @@ _HOMES = {
     "saved_values": "debug",
     "compile": "driver",
     "convert": "driver",
-    "run_as_python": "driver",
-    "to_python": "driver",
+    "run_as_python": "relay.converter",
+    "to_python": "relay.converter",
     "load": "readers",
     "parse": "readers",
 }
@@ -41,6 +42,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "relay":
+        return importlib.import_module("relay2py.relay")
     if name not in _HOMES:
         raise AttributeError(f"module 'relay2py' has no attribute {name!r}")
     return getattr(importlib.import_module(f"relay2py.{_HOMES[name]}"), name)

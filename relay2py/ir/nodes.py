@@ -293,3 +293,12 @@ class Module:
     @cached_property
     def constructors(self) -> dict[str, tuple[TypeDef, Constructor]]:
         return {c.name: (t, c) for t in self.types.values() for c in t.constructors}
+
+    def astext(self, show_meta_data: bool = True) -> str:
+        """Relay text. With its metadata, it reads back as an equal module."""
+        from relay2py.ir.printer import print_module  # It imports this file.
+
+        return print_module(self, metadata=show_meta_data)
+
+    def __str__(self) -> str:
+        return self.astext(show_meta_data=False)

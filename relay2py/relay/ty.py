@@ -159,7 +159,7 @@ def type_node(type_: typing.Any) -> ir.Type:
         return scalar_type(type_).node
     if not isinstance(type_, Type | ir.Type):
         raise wrong("a Relay type", type_)
-    return getattr(type_, "node", type_)
+    return type_.node if isinstance(type_, Type) else type_
 
 
 def type_nodes(types: Iterable[typing.Any]) -> tuple[ir.Type, ...]:
