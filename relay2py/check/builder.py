@@ -18,6 +18,7 @@ from relay2py.ops import OPS, OpTypeError
 from relay2py.ops.table import deferring, require, run_rule
 
 MAX_FOLLOWED = 64  # Elements of an integer tensor whose values are followed as dimensions.
+USUAL_EXTENT = 1024  # Arithmetic that overflows at extents of this size is not about shapes.
 
 
 class Builder:
@@ -36,6 +37,10 @@ class Builder:
         self._checked: dict[ir.Dim, None] = {}
         self._counters = {"n": itertools.count(), "k": itertools.count()}
         self._depth = 0
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._outer)
 
     def open(self) -> None:
         self._outer.append((self.bindings, len(self._checked)))
@@ -134,7 +139,12 @@ class Builder:
             assert values is not None
             return _objects(values.ravel().tolist(), values.shape) if symbolic else values
 
-        return fold_call(call, type_, array, symbolic=symbolic)
+        values = fold_call(call, type_, array, symbolic=symbolic)
+        if symbolic and values is not None:
+            assert isinstance(type_, ir.TensorType)
+            if any(_may_wrap(value, type_.dtype) for value in values.ravel().tolist()):
+                return None
+        return values
 
     def _values(self, atom: ir.Atom) -> np.ndarray | None:
         if isinstance(atom, ir.Constant):
@@ -181,6 +191,17 @@ def _is_followable(type_: ir.Type) -> bool:
     if not (isinstance(type_, ir.TensorType) and type_.is_static):
         return False
     return type_.dtype not in ir.FLOATS and int(type_.size) <= MAX_FOLLOWED
+
+
+def _may_wrap(value: ir.Dim, dtype: str) -> bool:
+    """Dimensions do not wrap as integers do, so a kernel computes what might."""
+    if dtype == "bool":
+        return False
+    terms = value.terms if isinstance(value, ir.Sym) else (((), int(value)),)
+    limits = np.iinfo(dtype)
+    reach = [scale * USUAL_EXTENT ** len(factors) for factors, scale in terms]
+    highest, lowest = sum(n for n in reach if n > 0), sum(n for n in reach if n < 0)
+    return highest > limits.max or lowest < limits.min
 
 
 def _objects(values: Sequence[ir.Dim], shape: Sequence[ir.Dim]) -> np.ndarray:

@@ -5,6 +5,9 @@
 becomes `reshape(%x, newshape=[n, 2, 3])`, after a binding that reads `n` from `%x`. Whatever a
 type rule requires of symbols becomes a `Check`. Aliases and tuples stop being bindings, and
 the body of a plain `Primitive` function takes the place of each call of it.
+
+More is known here than Relay's typing knew. A branch that Relay accepted and that turns out never
+to fit, such as one guarded by a test of a shape, raises only if it runs.
 """
 
 from __future__ import annotations
@@ -16,13 +19,57 @@ from relay2py import ir
 from relay2py.check.builder import Builder
 from relay2py.check.calls import blaming, result_type
 from relay2py.ir import dims, walk
-from relay2py.ir.types import map_dims, tensors
+from relay2py.ir.types import parts, tensors
 from relay2py.ops import OPS
 
 
 def refine_shapes(module: ir.Module) -> ir.Module:
-    functions = {name: _Refiner(module).function(f) for name, f in module.functions.items()}
+    try:
+        return _refine(module, wary=False)
+    except _Narrowed:
+        return _refine(module, wary=True)
+
+
+def _refine(module: ir.Module, *, wary: bool) -> ir.Module:
+    functions = {name: _Refiner(module, wary).function(f) for name, f in module.functions.items()}
     return replace(module, functions=functions)
+
+
+class _Narrowed(Exception):
+    """A `?` inside a function, reference or constructor is used as a fixed extent.
+
+    That cannot be checked on the spot, so every tensor that no operator made is checked instead.
+    """
+
+
+def _narrows(found: ir.Type, wanted: ir.Type) -> bool:
+    if isinstance(found, ir.TensorType) and isinstance(wanted, ir.TensorType):
+        pairs = zip(found.shape, wanted.shape)
+        return any(isinstance(a, ir.Sym) and not isinstance(b, ir.Sym) for a, b in pairs)
+    inner = list(zip(parts(found), parts(wanted)))
+    if isinstance(found, ir.FuncType):
+        inner[:-1] = [(b, a) for a, b in inner[:-1]]
+    elif isinstance(found, ir.RefType | ir.DataType):  # Values may go in as well as out.
+        inner += [(b, a) for a, b in inner]
+    return True in [_narrows(a, b) for a, b in inner]
+
+
+def _hides_narrowing(found: ir.Type, wanted: ir.Type) -> bool:
+    if isinstance(found, ir.TupleType):
+        return True in [_hides_narrowing(a, b) for a, b in zip(found.fields, parts(wanted))]
+    return not isinstance(found, ir.TensorType) and found != wanted and _narrows(found, wanted)
+
+
+def _fitted(found: ir.TensorType, wanted: ir.TensorType) -> tuple[ir.Dim, ...]:
+    return tuple(a if isinstance(b, ir.Sym) else b for a, b in zip(found.shape, wanted.shape))
+
+
+def _needs_fitting(found: ir.Type, wanted: ir.Type) -> bool:
+    if isinstance(found, ir.TupleType):
+        return True in [_needs_fitting(a, b) for a, b in zip(found.fields, parts(wanted))]
+    if isinstance(found, ir.TensorType) and isinstance(wanted, ir.TensorType):
+        return _fitted(found, wanted) != found.shape
+    return False
 
 
 def type_kernel(kernel: ir.Function) -> ir.Function:
@@ -56,8 +103,8 @@ def _is_plain_primitive(function: ir.Function) -> bool:
 
 
 class _Refiner:
-    def __init__(self, module: ir.Module) -> None:
-        self.module = module
+    def __init__(self, module: ir.Module, wary: bool) -> None:
+        self.module, self.wary = module, wary
         self.builder = Builder()
         self.atoms: dict[ir.Atom, ir.Atom] = {}
         self.closures: dict[ir.Atom, ir.Function] = {}
@@ -73,31 +120,41 @@ class _Refiner:
     def read_shapes(self, atom: ir.Atom) -> None:
         """Define the symbols in the type of a value that no operator made."""
         type_ = atom.type
-        if all(tensor.is_static for tensor in tensors(type_)):
+        if not any(t.shape if self.wary else not t.is_static for t in tensors(type_)):
             return
-        if isinstance(type_, ir.TensorType):
-            self.builder.add(ir.ReadDims(atom, type_.shape, of_shape=True))
-        elif isinstance(type_, ir.TupleType):
+        if isinstance(type_, ir.TupleType):
             for index in range(len(type_.fields)):
                 self.read_shapes(self.builder.field(atom, index))
+        elif isinstance(type_, ir.TensorType):
+            shape = type_.shape
+            if self.wary:
+                shape = tuple(n if isinstance(n, ir.Sym) else self.builder.symbol() for n in shape)
+            self.builder.add(ir.ReadDims(atom, shape, of_shape=True))
+            self.require_shape(ir.TensorType(shape, type_.dtype), type_.shape, type_)
+
+    def require_shape(self, found: ir.TensorType, shape: Any, wanted: ir.Type) -> None:
+        if shape != found.shape:
+            fits = dims.all_of(*map(dims.equal, found.shape, shape))
+            self.builder.check(fits, f"{found} is used as {wanted}")  # type: ignore[arg-type]
 
     def coerce(self, atom: ir.Atom, wanted: ir.Type) -> ir.Atom:
         """Relay lets a `?` stand where an extent is declared. That is checked at run time."""
         found = atom.type
-        if all(tensor.is_static for tensor in tensors(found)):
+        if found == wanted:
             return atom
+        if not self.wary and _hides_narrowing(found, wanted):
+            raise _Narrowed
         if isinstance(found, ir.TupleType) and isinstance(wanted, ir.TupleType):
-            if map_dims(found, lambda _: ir.ANY) == wanted:
+            if not _needs_fitting(found, wanted):
                 return atom
             fields = [self.builder.field(atom, index) for index in range(len(found.fields))]
             return ir.Tuple(tuple([self.coerce(f, w) for f, w in zip(fields, wanted.fields)]))
         if not (isinstance(found, ir.TensorType) and isinstance(wanted, ir.TensorType)):
             return atom
-        shape = tuple(a if isinstance(b, ir.Sym) else b for a, b in zip(found.shape, wanted.shape))
+        shape = _fitted(found, wanted)
         if shape == found.shape:
             return atom
-        fits = dims.all_of(*map(dims.equal, found.shape, shape))
-        self.builder.check(fits, f"{found} is used as {wanted}")  # type: ignore[arg-type]
+        self.require_shape(found, shape, wanted)
         return self.builder.add(ir.View(atom), ir.TensorType(shape, found.dtype))
 
     def function(self, function: ir.Function) -> ir.Function:
@@ -107,12 +164,18 @@ class _Refiner:
         return replace(function, params=params, body=body)
 
     def block(self, block: ir.Block, entering: Any, wanted: ir.Type) -> ir.Block:
-        origin = self.builder.origin
+        origin, group, nested = self.builder.origin, self.group, self.builder.is_open
         self.builder.open()
         self.builder.origin = origin.step()
         for var in entering:
             self.read_shapes(var)
-        result = self.inline(block)
+        try:
+            result = self.inline(block)
+        except ir.RelayError as error:
+            if not nested or error.code != "op-type":
+                raise
+            self.builder.add(ir.Check(0, error.message))
+            result, self.group = ir.Tuple(()), group
         self.builder.origin = origin.step()
         block = self.builder.close(self.coerce(result, wanted))
         self.builder.origin = origin

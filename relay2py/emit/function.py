@@ -119,6 +119,8 @@ class FunctionEmitter:
             dead = [py.name(self.locals[v]) for v in dying.get(position, ()) if v in self.locals]
             if dead and position < len(block.bindings) - 1:
                 self.out.append(ast.Delete(list(dead)))
+        if self.out and isinstance(self.out[-1], ast.Raise):
+            return
         if isinstance(to, Return):
             self.out.append(ast.Return(self.atom(block.result)))
         elif to is not None or walk.used_vars(block.result):
@@ -147,6 +149,8 @@ class FunctionEmitter:
                 self._closure(binding, value)
             case ir.ReadDims():
                 self._read_dims(binding, value)
+            case ir.Check(0, message):
+                self._write(self._raise(message, binding), binding)
             case ir.Check(condition, message):
                 symbols = {f.key: self._factor(f) for f in root_symbols([condition])}
                 failed = py.negate(self.extents.condition(condition))
@@ -213,7 +217,7 @@ class FunctionEmitter:
         maker, captured = self._new(f"make_{name}"), [other for other in captured if other != name]
         body = [definition, ast.Return(py.name(name))]
         self.out.append(py.function(maker, [(other, None) for other in captured], body))
-        made = self._name_for(binding, "closure") if name in read else name
+        made = self._name_for(binding, "closure")
         self.out.append(py.assign(made, py.call(maker, *map(py.name, captured))))
 
     def _deliver(self, binding: ir.Binding, to: Destination) -> None:

@@ -1,0 +1,66 @@
+"""Faults that random and odd programs brought to light, each with its right value."""
+
+import numpy as np
+import pytest
+from support import assert_close, compile_text, run
+
+from relay2py import RelayError
+
+from .routes import lint
+
+ANY, THREE = "Tensor[(?), float32]", "Tensor[(3), float32]"
+X3, X5 = (np.arange(1, n + 1, dtype="float32") for n in (3, 5))
+levels = pytest.mark.parametrize("level", [0, 2])
+
+
+def test_a_closure_made_in_a_loop_passes_ruff(tmp_path):
+    module = compile_text("""
+        def @wrap(%i: int32, %f: fn() -> int32) -> int32 {
+          if (%i == 0) { %f() } else { @wrap(%i - 1, fn () { %f() * 10 + %i }) }
+        }
+        def @main() { @wrap(3, fn () { 0 }) }""")
+    assert module.main().numpy() == 321
+    (tmp_path / "case.py").write_text(module.__source__)
+    assert not lint(tmp_path)
+
+
+NARROWINGS = {
+    "parameter": f"""
+        def @call(%f: fn({ANY}) -> {ANY}, %x: {ANY}) {{ %f(%x) }}
+        def @main(%x: {ANY}) {{ @call(fn (%y: {THREE}) {{ negative(%y) }}, %x) }}""",
+    "result": f"""
+        def @call(%f: fn({ANY}) -> {THREE}, %x: {ANY}) {{ negative(%f(%x)) }}
+        def @main(%x: {ANY}) {{ @call(fn (%y: {ANY}) {{ %y }}, %x) }}""",
+    "list": f"""
+        def @first(%items: List[{THREE}]) {{ negative(@hd(%items)) }}
+        def @main(%x: {ANY}) {{ @first(Cons(%x, Nil)) }}""",
+    "reference": f"""
+        def @put(%r: Ref[{ANY}], %x: {ANY}) {{ ref_write(%r, %x) }}
+        def @get(%r: Ref[{THREE}], %x: {ANY}) {{ let %u = @put(%r, %x); negative(ref_read(%r)) }}
+        def @main(%x: {ANY}) {{ @get(ref(zeros(shape=[3], dtype="float32")), %x) }}""",
+}
+
+
+@pytest.mark.parametrize("where", NARROWINGS)
+def test_an_unknown_extent_inside_another_type_is_checked(where):
+    module = compile_text(NARROWINGS[where])
+    assert_close(module.main(X3).numpy(), -X3)
+    with pytest.raises(RelayError, match=r"is used as Tensor\[\(3\), float32\], where \w+ = 5"):
+        module.main(X5)
+
+
+@levels
+def test_arithmetic_on_a_shape_wraps(level):
+    body = 'let %s = shape_of(%x, dtype="int32") * 2000000000; (%s / 7, %s * %s * %s * %s)'
+    wrapped = np.array([3 * 2_000_000_000 - 2**32], "int32")
+    assert_close(run(body, level, dynamic=True, x=X3), (wrapped // 7, wrapped**4))
+
+
+@levels
+def test_a_branch_that_cannot_fit_raises_only_if_it_runs(level):
+    body = """
+        let %n = shape_of(%x, dtype="int32") - 5;
+        if (%taken) { dyn.zeros(%n, dtype="float32") } else { dyn.ones(0 - %n, dtype="float32") }"""
+    assert_close(run(body, level, x=X3, taken=False), np.ones(2, "float32"))
+    with pytest.raises(RelayError, match=r"error\[run\].*cannot be negative, as -2 is"):
+        run(body, level, x=X3, taken=True)
