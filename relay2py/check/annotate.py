@@ -15,15 +15,19 @@ from relay2py.ops import OPS
 MAX_NOTED_TYPE_WARNINGS = 3  # One wrong type makes all that follow it wrong.
 
 
-def annotate(module: ir.Module, types: Mapping[Any, Any]) -> ir.Module:
-    writer = _Writer(module, types)
+def annotate(
+    module: ir.Module, types: Mapping[Any, Any], replaced: Mapping[Any, ir.Call]
+) -> ir.Module:
+    writer = _Writer(module, types, replaced)
     functions = {name: writer.function(f) for name, f in module.functions.items()}
     return replace(module, functions=functions)
 
 
 class _Writer:
-    def __init__(self, module: ir.Module, types: Mapping[Any, Any]) -> None:
-        self.module, self.types = module, types
+    def __init__(
+        self, module: ir.Module, types: Mapping[Any, Any], replaced: Mapping[Any, ir.Call]
+    ) -> None:
+        self.module, self.types, self.replaced = module, types, replaced
         self.vars: dict[ir.Var, ir.Var] = {}
         self.bindings: list[ir.Binding] = []
         self.warnings = 0
@@ -41,7 +45,10 @@ class _Writer:
     def block(self, block: ir.Block) -> ir.Block:
         outer, self.bindings = self.bindings, []
         for binding in block.bindings:
-            var, value = self.var(binding.var), self.value(binding.value)
+            var, value = (
+                self.var(binding.var),
+                self.value(self.replaced.get(binding.value, binding.value)),
+            )
             self.bindings.append(ir.Binding(var, value, binding.origin))
             self.compare_with_comment(var.type, binding.origin)
         result = walk.map_atom(block.result, self.atom)

@@ -27,10 +27,10 @@ from relay2py.check.unify import (
 )
 from relay2py.ir.depth import deep_recursion
 from relay2py.ir.types import map_dims, parts
-from relay2py.ops import OPS
+from relay2py.ops import OPS, Fusion
 from relay2py.ops.table import deferring, run_rule
 
-BOOL = ir.TensorType((), "bool")
+BOOL, INT32 = ir.TensorType((), "bool"), ir.TensorType((), "int32")
 
 
 def check(module: ir.Module) -> ir.Module:
@@ -40,13 +40,14 @@ def check(module: ir.Module) -> ir.Module:
         module = with_prelude(module)
         inference = _Inference(module)
         inference.run()
-        return annotate(module, inference.types)
+        return annotate(module, inference.types, inference.widened)
 
 
 class _Inference:
     def __init__(self, module: ir.Module) -> None:
         self.module = module
         self.types: dict[Any, Any] = {}  # Of vars, operator references and global functions.
+        self.widened: dict[ir.Value, ir.Call] = {}
         # Steps that need more to be known. Each returns whether it is done.
         self.waiting: list[tuple[Callable[[], bool], ir.Origin]] = []
 
@@ -284,12 +285,28 @@ class _Inference:
                 self.infer_args(call, args, attrs, origin)
             if not all(map(is_known, args)):
                 return False
-            found = _call_type(call, [resolved(arg) for arg in args], origin)
+            types = [resolved(arg) for arg in args]
+            if self.module.bare_int64 and op.fusion is Fusion.POINTWISE:
+                types = self.widen_literals(call, types)
+            found = _call_type(self.widened.get(call, call), types, origin)
             self.expect(found, result, f"the result of {call.op}", origin)
             return True
 
         self.eventually(step, origin)
         return result
+
+    def widen_literals(self, call: ir.Call, types: list[ir.Type]) -> list[ir.Type]:
+        """Beside an int64 operand, an integer literal is int64 too."""
+        if not any(getattr(type_, "dtype", "") == "int64" for type_ in types):
+            return types
+        args = [
+            ir.Constant(arg.data.astype("int64"))
+            if isinstance(arg, ir.Constant) and not arg.name and arg.type == INT32
+            else arg
+            for arg in call.args
+        ]
+        self.widened[call] = ir.Call(call.op, tuple(args), call.attrs)
+        return [arg.type if isinstance(arg, ir.Constant) else t for arg, t in zip(args, types)]
 
     def infer_args(
         self, call: ir.Call, args: list[Any], attrs: ir.Attrs, origin: ir.Origin

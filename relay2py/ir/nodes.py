@@ -289,6 +289,8 @@ class Module:
     params: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
     # What implements those of the functions that are not written in Relay.
     foreign: Mapping[str, Foreign] = field(default_factory=dict, repr=False)
+    # TVM before 0.9 printed an int64 scalar as it did an int32 one, so only its use can tell.
+    bare_int64: bool = False
 
     @cached_property
     def constructors(self) -> dict[str, tuple[TypeDef, Constructor]]:

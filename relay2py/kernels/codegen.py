@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import errno
+import os
+import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import tirx
 
 from relay2py.kernels.bfloat16 import widen_bfloat16
-from relay2py.kernels.shield import shield, spill
+from relay2py.kernels.shield import contains, shield, spill
 from relay2py.kernels.target import Cpu
+
+MAX_OBJECT_BYTES = 16 << 20  # Far more than any kernel takes.
 
 # A short pipeline. TVM's own has the simplifier, which turns `(x + y) - y` into `x`.
 _VECTORISING = ("ConvertSSA", "FlattenBuffer", "VectorizeLoop")
@@ -24,12 +31,30 @@ _FINISHING = (
     "LowerIntrin",
 )
 
+# LLVM has vector forms of these, though TVM does not say so.
+for _op in ("copysign", "isnan", "nearbyint", "rsqrt"):
+    tvm.ir.register_op_attr(f"tirx.{_op}", "TVectorizable", True)
+
 
 def _run(passes: tuple[str, ...], functions: Mapping[Any, Any]) -> Any:
     module = tvm.IRModule(dict(functions))
     for name in passes:
         module = getattr(tirx.transform, name)()(module)
     return module
+
+
+def _scalar_epilogues(function: Any) -> Any:
+    """Leave to LLVM the vector loops that apply fused operators.
+
+    TVM makes a statement scalar where it calls libm, and then loses the names that it uses.
+    """
+
+    def relax(loop: Any) -> Any:
+        if loop.kind != tirx.ForKind.VECTORIZED or not contains(loop.body, tirx.Let):
+            return loop
+        return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body)
+
+    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.For, relax)))
 
 
 def build(functions: Mapping[str, Any], cpu: Cpu) -> Any:
@@ -40,12 +65,31 @@ def build(functions: Mapping[str, Any], cpu: Cpu) -> Any:
         for name, function in functions.items()
     }
     vectorised = _run(_VECTORISING, prepared)
+    if any(tirx.analysis.undefined_vars(f.body, f.params) for f in vectorised.functions.values()):
+        vectorised = _run(_VECTORISING, {n: _scalar_epilogues(f) for n, f in prepared.items()})
     finished = _run(_FINISHING, {name: spill(f) for name, f in vectorised.functions_items()})
     return tvm.get_global_func("target.build.llvm")(finished, cpu.target)
 
 
 def object_code(module: Any) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="relay2py-") as folder:
-        path = Path(folder, "kernel.o")
-        module.write_to_file(str(path))
-        return path.read_bytes()
+    """Empty if there is nowhere to write it. LLVM needs a path, and aborts if a write fails."""
+    try:
+        with _scratch_file() as path:
+            os.truncate(path, MAX_OBJECT_BYTES)  # This fails under a limit on the size of files.
+            module.write_to_file(str(path), "o")
+            return path.read_bytes()
+    except OSError:
+        return b""
+
+
+@contextmanager
+def _scratch_file() -> Iterator[Path]:
+    """In memory where that can be, so that a full or read-only disk does not matter."""
+    if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
+        with open(os.memfd_create("kernel.o"), "rb") as file:
+            yield Path(f"/proc/self/fd/{file.fileno()}")
+    else:
+        with tempfile.NamedTemporaryFile(prefix="relay2py-") as named:
+            if shutil.disk_usage(named.name).free < MAX_OBJECT_BYTES:
+                raise OSError(errno.ENOSPC, "the temporary folder is full")
+            yield Path(named.name)

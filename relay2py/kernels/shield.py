@@ -56,7 +56,7 @@ class _Spiller:
         self.values: dict[Any, Expr] = {}
 
     def visit(self, expr: Expr) -> Expr:
-        if not tvm.ir.is_prim_expr(expr) or not (self.values or _has_let(expr)):
+        if not tvm.ir.is_prim_expr(expr) or not (self.values or contains(expr, tirx.Let)):
             return expr
         rules = [(tvm.ir.Var, self._var), (tirx.Let, self._let), (tvm.ir.Call, self._call)]
         return tvm_ffi.structural_map(expr, rules, order="pre")
@@ -72,7 +72,7 @@ class _Spiller:
         return self._stored(let)
 
     def _call(self, call: Expr) -> Expr:
-        if not (is_if_then_else(call) and _has_let(call)):
+        if not (is_if_then_else(call) and contains(call, tirx.Let)):
             return call
         cell = self._cell(call)
         with self.loops.when(self.visit(call.args[0])):
@@ -97,12 +97,12 @@ def _read(cell: Buffer, like: Expr) -> Expr:
     return tirx.BufferLoad(cell, [tirx.IntImm("int64", 0)]).astype(dtype_of(like))
 
 
-def _has_let(expr: Expr) -> bool:
+def contains(root: Any, kind: type) -> bool:
     found = []
 
-    def note(let: Expr) -> Expr:
-        found.append(let)
-        return let
+    def note(node: Any) -> Any:
+        found.append(node)
+        return node
 
-    tvm_ffi.structural_map(expr, (tirx.Let, note))
+    tvm_ffi.structural_map(root, (kind, note))
     return bool(found)

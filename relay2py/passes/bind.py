@@ -216,6 +216,12 @@ def _fill(missing: list[ir.Absent], seed: int) -> dict[Slot, ir.Constant]:
         )
         hint = "print the module after relay.transform.InferType(), or " + SAVE_WHOLE
         raise ir.RelayError(message, untyped[0].origin, code="absent-constant", hint=hint)
+    if vague := [slot for slot, type_ in typed.items() if not type_.is_static]:
+        message = (
+            f"{_count(len(vague), 'constant')} absent with a `?` in the `ty=` comment, so there is "
+            f"no shape to fill: {_list(slot.name for slot in vague)}"
+        )
+        raise ir.RelayError(message, vague[0].origin, code="absent-constant", hint=LOSSLESS_RECIPE)
     return {slot: ir.Constant(random_tensor(t, rng), slot.name) for slot, t in typed.items()}
 
 

@@ -15,6 +15,8 @@ def _sweep(block: ir.Block) -> ir.Block:
     kept = []
     # Backwards, so that a dead chain goes in one sweep.
     for binding in reversed(block.bindings):
+        if not kept and isinstance(binding.value, ir.ReadDims) and binding.value.of_shape:
+            continue  # Nothing follows to use its symbols, and it would hide a tail call.
         if binding.var in live or walk.has_effects(binding.value):
             value = walk.map_blocks(binding.value, _sweep)
             live.update(walk.used_vars(value))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support import compile_text
 
+import relay2py
 from relay2py import RelayError, RelayWarning
 
 X = "%x: Tensor[(2, 3), float32]"
@@ -67,3 +68,16 @@ def test_a_fault_at_run_time_names_its_line(body, words, level):
         compile_text(text, level=level).main(np.array([1, 2, 3], "int32"), np.ones(2, "int32"))
     assert caught.value.line == 3
     assert [word for word in words if word not in str(caught.value)] == []
+
+
+def test_a_bare_literal_beside_int64_is_int64_only_in_old_text():
+    body = "def @main(%x: int64) { add(1, %x) }"
+    assert compile_text(f"v0.0.4\n{body}").main(2**40).numpy() == 2**40 + 1
+    with pytest.raises(RelayError, match="int32 and int64"):
+        compile_text(f'#[version = "0.0.5"]\n{body}')
+
+
+def test_an_absent_constant_of_unknown_extent_is_not_guessed():
+    text = "def @main() { exp(meta[relay.Constant][0] /* ty=Tensor[(9, ?), float32] */) }"
+    with pytest.raises(RelayError, match=r"no shape to fill: meta\[relay.Constant\]\[0\]"):
+        relay2py.compile(relay2py.parse(text), missing_constants="random")

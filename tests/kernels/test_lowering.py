@@ -25,3 +25,18 @@ def test_a_reduction_covers_ragged_extents(shape, axis, dynamic):
 def test_a_free_extent_of_one_broadcasts():
     a, b = random(1, 5), random(4, 1)
     assert_close(run("add(%a, %b)", dynamic=True, a=a, b=b), a + b)
+
+
+@pytest.mark.parametrize(
+    ("body", "reference"),
+    [
+        ("atan(%y)", np.arctan),
+        ("where(isnan(%y), %y, rsqrt(add(abs(%y), 1f)))", lambda y: 1 / np.sqrt(abs(y) + 1)),
+    ],
+)
+def test_any_pointwise_operator_fuses_behind_winograd(body, reference):
+    x, w = random(1, 16, 16, 32), random(3, 3, 32, 32) / 17
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), axis=(1, 2))
+    expected = reference(np.einsum("nhwipq,pqio->nhwo", windows, w))
+    conv = 'let %y = nn.conv2d(%x, %w, data_layout="NHWC", kernel_layout="HWIO");'
+    assert_close(run(conv + body, bound=["w"], x=x, w=w), expected, 1e-4)

@@ -34,6 +34,19 @@ def test_a_tail_call_needs_no_stack():
     assert module.down.unchecked(start).numpy() == 7
 
 
+def test_a_tail_call_with_a_free_extent_needs_no_stack():
+    module = compile_text("""
+        def @grow(%n: int32, %x: Tensor[(?), int32]) -> (Tensor[(?), int32], int32) {
+          if (equal(%n, 0)) { (%x, %n) } else {
+            @grow(subtract(%n, 1), concatenate((%x, expand_dims(%n, axis=0))))
+          }
+        }""")
+    module.warm_up()
+    count, constant = 2 * sys.getrecursionlimit(), module.program.constant
+    grown, _ = module.grow.unchecked(constant(count, "int32"), constant([-1], "int32"))
+    assert grown.numpy().tolist() == [-1, *range(count, 0, -1)]
+
+
 def test_runaway_recursion_is_an_error():
     module = compile_text(LISTS)
     with pytest.raises(RelayError, match="recursion"):

@@ -36,13 +36,14 @@ def parse_text(text: str, name: str = "<text>", *, module: int | None = None) ->
         graphs = parser.parse_functions(found.items)
         if found.damage:
             raise found.damage
-        parser.settle_release(_stated_release(lines.source.text, found))
+        release = _stated_release(lines.source.text, found)
+        parser.settle_release(release)
         functions = {global_name: flatten(function) for global_name, function in graphs.items()}
     # A lone primitive function is a kernel of ours, whose floats are printed in full.
     if parser.rounded_scale and not all(f.attrs.get("Primitive") for f in functions.values()):
         message = "TVM prints qnn scales to six digits, which can change a quantised result"
         ir.warn(message, parser.rounded_scale, hint=SAVE_WHOLE)
-    return ir.Module(functions, types, lines.source)
+    return ir.Module(functions, types, lines.source, bare_int64=release < 9)
 
 
 def parse_type(text: str) -> ir.Type:
