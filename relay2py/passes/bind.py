@@ -221,7 +221,7 @@ def _fill(missing: list[ir.Absent], seed: int) -> dict[Slot, ir.Constant]:
             f"{_count(len(vague), 'constant')} absent with a `?` in the `ty=` comment, so there is "
             f"no shape to fill: {_list(slot.name for slot in vague)}"
         )
-        raise ir.RelayError(message, vague[0].origin, code="absent-constant", hint=LOSSLESS_RECIPE)
+        raise ir.RelayError(message, vague[0].origin, code="absent-constant", hint=SAVE_WHOLE)
     return {slot: ir.Constant(random_tensor(t, rng), slot.name) for slot, t in typed.items()}
 
 
