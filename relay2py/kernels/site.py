@@ -13,16 +13,28 @@ from relay2py.ops.kit import Expr, Tensor
 T = TypeVar("T")
 
 # `finish(at, value)` stores the result's element `at`, after the pointwise operators that are
-# fused behind it. Call it once for each element, on scalars; inside `loops.vector` it vectorises.
+# fused behind it. Call it for every element, on scalars; inside `loops.vector` it vectorises.
+# Where tiles overlap it may be called twice for an element, with equal values.
 Finish: TypeAlias = Callable[[Sequence[Expr], Expr], None]
 
 
 @dataclass
 class Choices:
-    """The decisions that schedules leave to tuning: what they offered, and what tuning picked."""
+    """The decisions that schedules leave to tuning: what was asked for, offered and taken.
 
-    picked: dict[str, int] = field(default_factory=dict)
+    A pick is an option's name, or its position. Records hold names, which outlast a release.
+    """
+
+    picked: dict[str, str | int] = field(default_factory=dict)
     offered: dict[str, list[str]] = field(default_factory=dict)
+    taken: dict[str, str] = field(default_factory=dict)
+
+    def decide(self, key: str, names: list[str]) -> int:
+        """The position of the pick, or of the default if the pick is not on offer."""
+        picked = self.picked.get(key)
+        position = next((i for i, name in enumerate(names) if picked in (i, name)), 0)
+        self.offered[key], self.taken[key] = names, names[position]
+        return position
 
 
 @dataclass(frozen=True)
@@ -38,11 +50,12 @@ class Site:
     position: int
 
     def choose(self, name: str, options: Sequence[T]) -> T:
-        """The first option, unless tuning found another to be faster."""
-        key = f"{self.position}.{name}"
-        self.choices.offered[key] = [str(option) for option in options]
-        picked = self.choices.picked.get(key, 0)
-        return options[picked if picked < len(options) else 0]
+        """The first option, unless tuning found another to be faster.
+
+        Users' records hold `name` and the option's `str`, so keep both from release to release.
+        """
+        names = [str(option) for option in options]
+        return options[self.choices.decide(f"{self.position}.{name}", names)]
 
 
 @dataclass(frozen=True)
