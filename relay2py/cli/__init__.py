@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
 import sys
 import warnings
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import click
 
 import relay2py
+from relay2py.cli import interrupt
 
 COMMANDS = ("convert", "run", "inspect", "debug", "profile", "tune", "cache")
 
@@ -38,6 +38,7 @@ def _show_warning(message: Any, category: type, *_: Any, **__: Any) -> None:
 
 def main() -> None:
     warnings.showwarning = _show_warning
+    interrupt.watch()
     try:
         status = cli.main(prog_name="relay2py", standalone_mode=False)
     except relay2py.RelayError as error:
@@ -47,7 +48,5 @@ def main() -> None:
         error.show()
         status = error.exit_code
     except (click.Abort, KeyboardInterrupt):
-        # At once: a normal exit would wait for the threads that are compiling.
-        sys.stdout.flush()
-        os._exit(130)
+        interrupt.leave()
     sys.exit(status)

@@ -1,5 +1,6 @@
 """Room on Python's stack for deeply nested programs and deep recursion."""
 
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -10,6 +11,16 @@ MAX_FRAMES = 1_000_000
 _lock = threading.Lock()
 _holders = 0
 _limit_before = 0
+
+
+def _renew_lock() -> None:
+    """A forked child may have inherited it from a thread that it does not have."""
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 @contextmanager

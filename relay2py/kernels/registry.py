@@ -19,6 +19,7 @@ FAULT_PREFIX = "relay2py-fault:"  # Then the position of the call in its kernel,
 class Compiled:
     code: bytes
     packed: dict[int, tuple[tuple[int, ...], str]]  # The shape and dtype that each packer makes.
+    module: Any = None  # LLVM's own, in place of `code` where no object file could be made.
 
 
 def lookup(name: str) -> Any:
@@ -35,10 +36,14 @@ def _session() -> Any:
     return tvm_ffi_orcjit.ExecutionSession(orc_rt=None)
 
 
+def _link(code: bytes) -> Any:
+    # Not `load_module`, which runs a C++ compiler to ask for a library that kernels never need.
+    return tvm_ffi_orcjit._ffi_api.SessionLoadModule(_session(), [code], "", None, None)
+
+
 def load(compiled: Compiled) -> tuple[Any, dict[int, Any]]:
     """The kernel and its packers, as functions."""
-    # Not `load_module`, which runs a C++ compiler to ask for a library that kernels never need.
-    module = tvm_ffi_orcjit._ffi_api.SessionLoadModule(_session(), [compiled.code], "", None, None)
+    module = _link(compiled.code) if compiled.code else compiled.module
     tvm_ffi._ffi_api.ModuleGlobalsAdd(module)  # Code is never unloaded, not even at exit.
     packers = {
         position: _packer(module[f"pack_{position}"], *type_)

@@ -1,13 +1,16 @@
 """Put every operator call into a kernel: a closed primitive function that a `KernelCall` calls.
 
 At -O0 each call gets its own. From -O1 on, calls are grouped, scalar constants stand in the
-kernel's text, and a reshape on its own is a view.
+kernel's text, and a reshape on its own is a view. Once many cheap kernels differ in nothing but
+those constants, as in a long chain of `else if`s, the rest share one that takes them as inputs.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 from relay2py import ir
 from relay2py.ir import dims, walk
@@ -15,17 +18,44 @@ from relay2py.ir.types import map_dims
 from relay2py.ops import OPS, Fusion
 from relay2py.passes.groups import Grouping
 
+MAX_VARIANTS = 32
+
 
 def fuse(module: ir.Module, level: int) -> ir.Module:
     called = {a.name for a in walk.all_atoms(*walk.bodies(module)) if isinstance(a, ir.Global)}
-    functions = {}
+    functions, variants = {}, _Variants()
     for name, function in module.functions.items():
         repeated = name in called and not function.attrs.get("Compiler")
-        functions[name] = replace(function, body=_fuse_block(function.body, level, repeated))
+        functions[name] = replace(
+            function, body=_fuse_block(function.body, level, repeated, variants)
+        )
     return replace(module, functions=functions)
 
 
-def _fuse_block(block: ir.Block, level: int, repeated: bool) -> ir.Block:
+class _Variants:
+    """The scalar constants with which each sequence of operators and types has been seen."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Hashable, set[Hashable]] = defaultdict(set)
+
+    def admit(self, members: list[ir.Binding]) -> bool:
+        """Whether a group may have a kernel of its own for its constants."""
+        calls = [(b.value, b.var.type) for b in members if isinstance(b.value, ir.Call)]
+        if any(OPS[call.op].fusion is Fusion.ANCHOR for call, _ in calls):
+            return True
+        operands = [atom for call, _ in calls for atom in walk.operands(call)]
+        scalars = tuple([a.data.tobytes() for a in operands if _is_scalar(a)])
+        seen = self._seen[tuple([(call.op, type_) for call, type_ in calls])]
+        if len(seen) < MAX_VARIANTS:
+            seen.add(scalars)
+        return scalars in seen
+
+
+def _is_scalar(atom: ir.Atom) -> TypeGuard[ir.Constant]:
+    return isinstance(atom, ir.Constant) and atom.data.ndim == 0
+
+
+def _fuse_block(block: ir.Block, level: int, repeated: bool, variants: _Variants) -> ir.Block:
     grouping = Grouping(block)
     groups = grouping.groups(level, repeated=repeated)
     bindings = []
@@ -35,14 +65,15 @@ def _fuse_block(block: ir.Block, level: int, repeated: bool) -> ir.Block:
             inside = set(groups[position])
             members = [block.bindings[i] for i in groups[position]]
             outputs = [b for b in members if not inside.issuperset(grouping.readers[b.var])]
-            bindings += _Kernel(level).call(members, outputs)
+            literals = level > 0 and variants.admit(members)
+            bindings += _Kernel(level, literals).call(members, outputs)
         elif position in grouping.group_of:
             continue
         elif isinstance(value, ir.Call):
             bindings.append(replace(binding, value=ir.View(value.args[0])))
         else:
             again = repeated or isinstance(value, ir.Function)
-            value = walk.map_blocks(value, lambda inner: _fuse_block(inner, level, again))
+            value = walk.map_blocks(value, lambda inner: _fuse_block(inner, level, again, variants))
             bindings.append(ir.Binding(binding.var, value, binding.origin))
     return ir.Block(tuple(bindings), block.result)
 
@@ -50,8 +81,8 @@ def _fuse_block(block: ir.Block, level: int, repeated: bool) -> ir.Block:
 class _Kernel:
     """Closes a group over its inputs. Names follow from the group's structure alone."""
 
-    def __init__(self, level: int) -> None:
-        self.level = level
+    def __init__(self, level: int, literals: bool) -> None:
+        self.level, self.literals = level, literals
         self.inner: dict[ir.Atom, ir.Var] = {}
         self.params: dict[ir.Atom, ir.Var] = {}
         self.symbols: dict[dims.Factor, ir.Sym] = {}
@@ -99,7 +130,7 @@ class _Kernel:
             return ir.Tuple(tuple([self.argument(field, name) for field in atom.fields]))
         if atom in self.inner:
             return self.inner[atom]
-        if self.level and isinstance(atom, ir.Constant) and atom.data.ndim == 0:
+        if self.literals and _is_scalar(atom):
             return ir.Constant(atom.data)
         if atom not in self.params:
             taken = {param.name for param in self.params.values()}

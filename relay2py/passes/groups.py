@@ -17,6 +17,9 @@ from relay2py.ops import OPS, Fusion
 
 MAX_CALLS = 32  # Compile time grows faster than a kernel's size.
 MAX_OPERANDS = 48
+# A `Primitive` function beyond these would take minutes as one kernel, and is grouped as any other.
+MAX_PRIMITIVE_CALLS = 256
+MAX_PRIMITIVE_TENSORS = 128
 # In a loop or a recursion, calling a kernel costs more than the work on tensors this small.
 TINY_RESULT = 1024
 TINY_OPERAND = 32_768
@@ -60,6 +63,14 @@ class Grouping:
         operands = sum(len(walk.operands(self.calls[i])) for i in (*group, position))
         return len(group) < MAX_CALLS and operands - len(group) <= MAX_OPERANDS
 
+    def _is_compilable(self, group: list[int]) -> bool:
+        inside, own = set(group), {self.bindings[i].var for i in group}
+        inputs = {a for i in group for a in walk.operands(self.bindings[i].value)} - own
+        outputs = [var for var in own if not inside.issuperset(self.readers[var])]
+        width = sum(len(tensors(atom.type)) for atom in (*inputs, *outputs))
+        calls = sum(position in self.calls for position in group)
+        return calls <= MAX_PRIMITIVE_CALLS and width <= MAX_PRIMITIVE_TENSORS
+
     def _is_tiny(self, position: int, limit: int) -> bool:
         if position not in self.calls or position in self.group_of:
             return False
@@ -84,6 +95,8 @@ class Grouping:
                     pieces.append([])
                 pieces[-1].append(position)
             for piece in pieces:
+                if whole and not self._is_compilable(piece):
+                    continue
                 if len(piece) > 1 - whole and any(position in self.calls for position in piece):
                     self._add(piece)
 

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from relay2py.ir import RelayError, nearest
 from relay2py.ir.depth import deep_recursion
+from relay2py.kernels import threads
 from relay2py.runtime.marshal import convert, to_tensor
+from relay2py.runtime.pickling import reduce_entry
 from relay2py.runtime.specs import Fn, TensorSpec, kinds_inside, split
 from relay2py.runtime.tensors import copy
 
@@ -94,6 +96,8 @@ class Entry:
 
     def _run(self, values: list[Any]) -> Any:
         program = self.program
+        if threads.forked_threads:
+            threads.revive()
         if not program.is_warm:
             program.warm_up()
         try:
@@ -150,6 +154,9 @@ class Entry:
 
         result = parts[-1] if parts else object
         return lambda *args: convert(value(*args), result, f"the result of {name}", take)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_entry(self)
 
     def __repr__(self) -> str:
         params = ", ".join(f"{name}: {spec!r}" for name, spec in zip(self.names, self.specs))

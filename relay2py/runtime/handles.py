@@ -19,6 +19,7 @@ class Kernel:
     def __init__(self, program: Program, spec: KernelSpec) -> None:
         self.program, self.spec = program, spec
         self.function: Any = None
+        self.registered: Any = None  # The PackedFunc, which `function` is or calls.
         self._packers: dict[int, Any] = {}
         self._packed: dict[int, dict[int, tuple[Tensor, Tensor]]] = {}
 
@@ -28,7 +29,7 @@ class Kernel:
 
     def resolve(self, weight_positions: list[int]) -> Callable[..., None]:
         """Take what is registered. A weight with no packer registered is passed as it is."""
-        self.function = run = registry.lookup(self.spec.name)
+        self.function = self.registered = run = registry.lookup(self.spec.name)
         packers = {
             i: registry.lookup(registry.packer_name(self.spec.name, i)) for i in weight_positions
         }

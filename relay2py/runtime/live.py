@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import linecache
+import os
 import weakref
 from collections.abc import Mapping
 from types import CodeType, ModuleType
@@ -32,8 +33,12 @@ def load_source(
     name: str,
     weights: Mapping[str, np.ndarray],
     functions: Mapping[tuple[str, str], Any] | None = None,
+    *,
+    identity: str = "",
 ) -> ModuleType:
+    """`identity` is that of the module in another process that this one is a copy of."""
     module = ModuleType(name)
+    vars(module)["__identity__"] = identity or os.urandom(16).hex()
     module.__file__ = filename = f"<relay2py {next(_numbers)}>/{name}.py"
     vars(module).update({GIVEN_WEIGHTS: weights, "__source__": source})
     vars(module)[GIVEN_FUNCTIONS] = functions or {}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import base64
+import os
 import re
-import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -16,22 +16,25 @@ import numpy as np
 from relay2py.ir import Origin, RelayError, Source
 from relay2py.ir.depth import MAX_FRAMES
 from relay2py.ir.tensor_bytes import numpy_dtype
-from relay2py.ir.version import FORMAT_VERSION
+from relay2py.ir.version import require_format
 from relay2py.kernels import jit, target, threads
 from relay2py.kernels.registry import FAULT_PREFIX
 from relay2py.kernels.spec import KernelSpec
+from relay2py.runtime import pickling, shutdown
 from relay2py.runtime.buffers import Tensor
 from relay2py.runtime.entry import Entry
 from relay2py.runtime.foreign import Importer
 from relay2py.runtime.handles import Kernel
 from relay2py.runtime.origins import Origins
 from relay2py.runtime.tensors import from_numpy
-from relay2py.weights.cache import open_cache
 from relay2py.weights.memory import release_pages
+from relay2py.weights.stored import open_stored
 
 GIVEN_WEIGHTS = "__weights__"  # A module that was never written to disk finds its weights here.
 GIVEN_FUNCTIONS = "__functions__"  # And here the Python functions that it calls.
 _PROGRAM = "__relay2py__"
+
+shutdown.settle_at_exit(pickling.programs)
 
 
 def program_of(module: ModuleType) -> Program:
@@ -40,18 +43,9 @@ def program_of(module: ModuleType) -> Program:
     return getattr(module, _PROGRAM)
 
 
-def _require_format(version: int, what: str) -> None:
-    if version > FORMAT_VERSION:
-        raise RelayError(
-            f"{what} has format version {version}, and this relay2py reads up to {FORMAT_VERSION}",
-            code="format-version",
-            hint="upgrade relay2py, or convert the model again",
-        )
-
-
 class Program:
     def __init__(self, namespace: dict[str, Any], *, format: int, **settings: Any) -> None:
-        _require_format(format, namespace.get("__file__", "this module"))
+        require_format(format, namespace.get("__file__", "this module"))
         threads.configure()
         self.namespace = namespace
         self.source = Source(settings.get("source", ""))
@@ -67,8 +61,9 @@ class Program:
         self.on_keep: Callable[[str, Any], None] | None = None
         self._mapped: dict[str, np.ndarray] = {}
         self._packed: Sequence[tuple[Kernel, int, Tensor]] = ()
-        self._lock = threading.RLock()
         self.importer = Importer(self, namespace.pop(GIVEN_FUNCTIONS, {}))
+        self.path = os.path.abspath(namespace.get("__file__", ""))
+        self.identity = pickling.identify(self)
         namespace[_PROGRAM] = self
 
     # What generated code calls as it is imported.
@@ -81,9 +76,7 @@ class Program:
                 message = f"the weights of this module are missing: there is no folder {path}"
                 hint = f"keep {folder} beside the module, as it was converted with it"
                 raise RelayError(message, code="weights", hint=hint)
-            arrays, version = open_cache(path)
-            _require_format(version, str(path))
-            self._mapped = arrays
+            arrays = self._mapped = open_stored(path)
         self.weights = {name: self._own(array) for name, array in arrays.items()}
         return self.weights
 
@@ -136,7 +129,7 @@ class Program:
 
     def warm_up(self) -> None:
         """Compile or load every kernel and pack every weight, as the first call otherwise does."""
-        with self._lock:
+        with jit.lock:
             if self.is_warm:
                 return
             specs = [kernel.spec for kernel in self.kernels.values()]

@@ -29,6 +29,11 @@ class Data:
     def field_types(*type_args: Any) -> tuple[Any, ...]:
         return ()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from relay2py.runtime.pickling import reduce_data
+
+        return reduce_data(self)
+
     def __repr__(self) -> str:
         return _show(self, depth=8)
 

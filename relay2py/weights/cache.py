@@ -39,7 +39,9 @@ def digest(tensors: Mapping[str, np.ndarray]) -> str:
     return total.hexdigest()[:16]
 
 
-def write_cache(folder: str | Path, tensors: Mapping[str, np.ndarray], format_version: int) -> None:
+def write_cache(
+    folder: str | Path, tensors: Mapping[str, np.ndarray], format_version: int, **noted: str
+) -> None:
     """Write a raw cache. The manifest comes last, so a folder that has one is complete."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
@@ -47,10 +49,19 @@ def write_cache(folder: str | Path, tensors: Mapping[str, np.ndarray], format_ve
     shards: list[dict[str, Any]] = []
     while pending:
         shards.append(_write_shard(folder / f"params_shard_{len(shards)}.bin", tensors, pending))
-    metadata = {"format_version": format_version, "records_crc32": _records_checksum(shards)}
+    metadata: dict[str, Any] = {
+        "format_version": format_version,
+        "records_crc32": _records_checksum(shards),
+    }
+    metadata.update(noted)
     with _create(folder / MANIFEST) as file:
         file.write(json.dumps({"metadata": metadata, "records": shards}, indent=1).encode() + b"\n")
         _sync(file)
+    sync_folder(folder)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder outlast a power cut."""
     if os.name == "posix":  # Elsewhere a folder cannot be opened.
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -106,6 +117,13 @@ def _write_shard(path: Path, tensors: Mapping[str, np.ndarray], pending: list[st
         "crc32": checksum,
         "records": records,
     }
+
+
+def read_metadata(folder: Path) -> dict[str, Any]:
+    """What `write_cache` noted, with its `format_version`."""
+    with reading(folder / MANIFEST), damage_reported(_WHAT):
+        metadata = load_json((folder / MANIFEST).read_text(encoding="utf-8"), _WHAT)["metadata"]
+        return {**metadata, "format_version": int(metadata["format_version"])}
 
 
 def open_cache(folder: str | Path) -> tuple[dict[str, np.ndarray], int]:
