@@ -170,7 +170,7 @@ def restore(version: int, entry: str, stored: list[dict[str, Any]]) -> Variants:
 def as_module(source: Any, params: Any, options: dict[str, Any]) -> ModuleType:
     """A generated module: `source` itself, the file that it names, or what it compiles to."""
     from relay2py import driver
-    from relay2py.emit.module import SIGNATURE
+    from relay2py.ir.version import SIGNATURE
 
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     is_file = path is not None and path.suffix == ".py" and path.is_file()

@@ -55,7 +55,7 @@ def test_files_keep_their_names_and_external_weights(tmp_path):
 
 
 def test_faults_are_named(tmp_path):
-    with pytest.raises(RelayError, match="not supported.*Frobnicate"):
+    with pytest.raises(RelayError, match=r"not supported.*Frobnicate"):
         relay2py.compile(model_of("y = Frobnicate(x)"))
     with pytest.raises(RelayError, match="at the MatMul node"):
         relay2py.compile(model_of("y = MatMul(x, w)", w=random(5, 2)))

@@ -158,10 +158,18 @@ def test_results_match_tvm(group):
 
 
 def test_operators_that_tvm_cannot_run():
-    module = relax_module(lambda x: [op.ewise_fma(x, x, x), nn.pixel_shuffle(x, 2)], 2)
+    def calls(x):
+        return [op.ewise_fma(x, x, x), nn.pixel_shuffle(x, 2), op.take(x, relax.const(-1), 0)]
+
+    module = relax_module(calls, tirx.Var("n", "int64"))
     x = random(2, 4, 6, 6)
     shuffled = x.reshape(2, 2, 2, 6, 6).transpose(0, 3, 1, 4, 2).reshape(2, 1, 12, 12)
-    assert_close(to_numpy(relay2py.compile(module).main(x)), (x * x + x, shuffled))
+    assert_close(to_numpy(relay2py.compile(module).main(x)), (x * x + x, shuffled, x[-1]))
+
+
+def test_attention_is_one_kernel():
+    module = relax_module(lambda x: [nn.attention(x, x, x, causal_mask="TopLeft")], 2)
+    assert "r2p.attention(" in relay2py.compile(module).__source__
 
 
 def test_an_operator_with_no_rule_is_opaque(tmp_path):

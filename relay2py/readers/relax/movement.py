@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from relay2py import ir
 from relay2py.readers.relax.table import RULES, rename, rule
 from relay2py.readers.relax.values import Scalar, Shape, Tensor, Value, Writer, is_static
 
@@ -131,7 +132,12 @@ def _slice_scatter(w: Writer, x: Tensor, part: Tensor, *bounds: Scalar, axis: in
 
 @rule("take")
 def _take(w: Writer, x: Tensor, indices: Value, *, axis: int | None, mode: str) -> Tensor | None:
-    return None if mode == "nan" else w.call("take", x, w.scalar(indices), axis=axis, mode=mode)
+    indices = w.scalar(indices)
+    if mode == "fast" and isinstance(indices.atom, ir.Constant) and (indices.atom.data < 0).any():
+        # TVM would read out of bounds, but its PyTorch importer writes this for `x[-1]`.
+        extent = math.prod(x.shape) if axis is None else x.shape[axis]
+        indices = w.call("where", w.call("less", indices, 0), indices + extent, indices)
+    return None if mode == "nan" else w.call("take", x, indices, axis=axis, mode=mode)
 
 
 def _coordinates_first(w: Writer, indices: Tensor) -> Tensor:
