@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from pygments import highlight, token
+import pygments
+from pygments import token
 from pygments.formatters import HtmlFormatter
 from pygments.lexer import RegexLexer, words
 from pygments.lexers import PythonLexer
 
 MAX_LINE = 400  # Letters. A model's signature is one line of many kilobytes.
+CHUNK = 100  # Lines that the browser lays out only when they come into view.
+_PLAIN = (token.Name, token.Punctuation, token.Operator, token.Whitespace)
 _KEYWORDS = ("def", "fn", "let", "if", "else", "match", "type", "ref", "ref_read", "ref_write")
 
 
@@ -37,10 +40,14 @@ def listing(text: str, language: str, nodes: Mapping[int, Sequence[int]] | None 
     lines = [line.replace("\r", " ") for line in text.rstrip().split("\n")]
     shown = "\n".join(line[:MAX_LINE] + "…" * (len(line) > MAX_LINE) for line in lines)
     lexer = (RelayLexer if language == "relay" else PythonLexer)(stripnl=False)
-    marked = highlight(shown, lexer, HtmlFormatter(nowrap=True)).split("\n")
+    # Text that has no colour needs no element, and most text has none.
+    tokens = [(token.Text if kind in _PLAIN else kind, t) for kind, t in lexer.get_tokens(shown)]
+    marked = pygments.format(tokens, HtmlFormatter(nowrap=True)).split("\n")
     rows = []
     for number, line in enumerate(marked[: len(lines)], 1):
         own = " ".join(map(str, (nodes or {}).get(number, ())))
         linked = f' data-nodes="{own}"' if own else ""
         rows.append(f'<div data-line="{number}"{linked}>{line}</div>')
-    return f'<div class="code">{"".join(rows)}</div>'
+    chunks = [rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK)]
+    body = "".join(f'<div style="--lines:{len(c)}">{"".join(c)}</div>' for c in chunks)
+    return f'<div class="code" style="--letters:{min(max(map(len, lines)), MAX_LINE)}">{body}</div>'

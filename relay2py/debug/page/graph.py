@@ -9,6 +9,10 @@ from relay2py import ir
 from relay2py.debug.case import Site
 from relay2py.ir import walk
 
+# A function with more parameters has its weights among them, which would swamp the drawing.
+MAX_INPUTS = 16
+FIRST_INPUTS = 3
+
 
 @dataclass
 class Node:
@@ -31,7 +35,8 @@ class Graph:
             self._function("" if name == "main" else f"@{name} ", function)
 
     def _function(self, owner: str, function: ir.Function) -> list[int]:
-        self._inputs.update({param: f"{owner}%{param.name}" for param in function.params})
+        drawn = function.params[: FIRST_INPUTS if len(function.params) > MAX_INPUTS else None]
+        self._inputs.update({param: f"{owner}%{param.name}" for param in drawn})
         return self._block(function.body)
 
     def _block(self, block: ir.Block) -> list[int]:
