@@ -27,7 +27,13 @@ def compile_kernel(spec: KernelSpec, cpu: Cpu, tuning: Tuning = UNTUNED) -> Comp
         except Exception:  # Another release may have made the record, and TVM raises many kinds.
             message = f"the tuning record of {spec.name} no longer applies, so it is ignored"
             ir.warn(message, hint="run relay2py tune again")
-    return assemble(lower_kernel(kernel, spec.level, cpu, UNTUNED), cpu)
+    try:
+        return assemble(lower_kernel(kernel, spec.level, cpu, UNTUNED), cpu)
+    except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
+        # Such as an attribute so large that an index no longer fits in 64 bits.
+        reason = str(error).strip().partition("\n")[0]
+        message = f"TVM cannot compile this kernel: {reason}\n{spec.text.strip()}"
+        raise ir.RelayError(message, code="compile") from error
 
 
 def lower_kernel(kernel: ir.Function, level: int, cpu: Cpu, tuning: Tuning) -> Lowered:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -10,9 +11,10 @@ import numpy as np
 import tvm
 
 from relay2py import ir
-from relay2py.kernels import registry
+from relay2py.kernels import cache, registry
 from relay2py.kernels.compiler import assemble, lower_kernel
-from relay2py.kernels.records import Tuning
+from relay2py.kernels.lower import Lowered
+from relay2py.kernels.records import UNTUNED, Tuning
 from relay2py.kernels.target import Cpu
 from relay2py.runtime.buffers import Tensor
 from relay2py.runtime.tensors import as_numpy
@@ -27,9 +29,14 @@ _UNWRITTEN = 0x55  # Outputs start as this byte, so that an element that is skip
 class Candidate:
     def __init__(self, workload: Workload, kernel: ir.Function, cpu: Cpu, tuning: Tuning) -> None:
         self.workload, self.cpu, self.tuning = workload, cpu, tuning
-        self.lowered = lower_kernel(kernel, workload.spec.level, cpu, tuning)
-        self.compiled = assemble(self.lowered, cpu)
+        self._kernel = kernel
+        cached = cache.read(cache.key_of(workload.spec, cpu, tuning)) if tuning == UNTUNED else None
+        self.compiled = cached or assemble(self.lowered, cpu)
         self.run, self._packers = registry.load(self.compiled)
+
+    @cached_property
+    def lowered(self) -> Lowered:
+        return lower_kernel(self._kernel, self.workload.spec.level, self.cpu, self.tuning)
 
     def tensors(self, inputs: Sequence[np.ndarray]) -> list[Tensor]:
         """The kernel's inputs, with weights packed, and then room for its outputs."""
