@@ -32,7 +32,7 @@ _FINISHING = (
 )
 
 # LLVM has vector forms of these, though TVM does not say so.
-for _op in ("copysign", "isnan", "nearbyint", "rsqrt"):
+for _op in ("isnan", "rsqrt"):
     tvm.ir.register_op_attr(f"tirx.{_op}", "TVectorizable", True)
 
 

@@ -300,3 +300,8 @@ def min_over(value: Expr, axes: Any) -> Expr:
 def unfused(product: Expr) -> Expr:
     """A product that no later addition can absorb into an FMA, which only some hosts have."""
     return let(product, lambda x: select(equal(x, 0), 0, x))
+
+
+def copysign(size: Expr, sign: Expr) -> Expr:
+    """TVM's own is a call of libm, which does not vectorise."""
+    return tirx.call_llvm_pure_intrin(dtype_of(sign), "llvm.copysign", *operands(size, sign))

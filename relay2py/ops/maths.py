@@ -185,7 +185,7 @@ def _rounding(function: Function) -> Function:
 def _round(x: Expr) -> Expr:
     """Halves go away from zero. Adding a whole half would round the float just under it up."""
     almost_half = arith.number(0.5 - 2.0 ** (-25 if dtype_of(x) == "float32" else -54), dtype_of(x))
-    return tirx.trunc(add(x, tirx.copysign(almost_half, x)))
+    return tirx.trunc(add(x, arith.copysign(almost_half, x)))
 
 
 exp = libm("exp", _exp)

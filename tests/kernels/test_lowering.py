@@ -31,6 +31,7 @@ def test_a_free_extent_of_one_broadcasts():
     ("body", "reference"),
     [
         ("atan(%y)", np.arctan),
+        ("add(%y, round(multiply(%y, 0.001f)))", lambda y: y),
         ("where(isnan(%y), %y, rsqrt(add(abs(%y), 1f)))", lambda y: 1 / np.sqrt(abs(y) + 1)),
     ],
 )

@@ -68,4 +68,4 @@ def round_biased(value: Expr, rounding: str) -> Expr:
     if rounding == "UPWARD":
         return tirx.floor(arith.add(value, 0.5))
     half = arith.number(0.5, dtype_of(value))
-    return let(value, lambda x: tirx.trunc(x + tirx.copysign(half, x)))
+    return let(value, lambda x: tirx.trunc(x + arith.copysign(half, x)))
