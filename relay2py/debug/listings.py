@@ -14,10 +14,9 @@ from relay2py.emit.wrappers import Wrapper
 from relay2py.ir import walk
 from relay2py.ir.literals import spell_name
 from relay2py.ir.printer import print_function, print_module
-from relay2py.kernels import codegen, target
-from relay2py.kernels.compiler import read_kernel
+from relay2py.kernels import cache, codegen, target
+from relay2py.kernels.compiler import lower_kernel, read_kernel
 from relay2py.kernels.dataflow import Dataflow
-from relay2py.kernels.lower import lower
 from relay2py.kernels.spec import KernelSpec
 from relay2py.passes.pipeline import PASSES
 
@@ -96,13 +95,14 @@ def kernel_text(wrapper: Wrapper, form: str, options: driver.Options) -> str:
     text, level = print_function(wrapper.kernel), options.opt_level
     if form == "relay":
         return text
-    kernel = read_kernel(KernelSpec(wrapper.registered, text, level))
+    spec = KernelSpec(wrapper.registered, text, level)
+    kernel = read_kernel(spec)
     if form == "tir":
         flow = Dataflow(kernel, level, None)
         outputs = [te.compute(t.shape, t, "copy") if _is_input(t) else t for t in flow.outputs]
         return te.create_prim_func([*flow.inputs, *outputs]).script()
     cpu = target.resolve(target.target_name(options.target))
-    functions = lower(Dataflow(kernel, level, cpu)).functions
+    functions = lower_kernel(kernel, level, cpu, cache.tuning_of(spec, cpu)).functions
     if form == "scheduled":
         named = [f.with_attr("global_symbol", name) for name, f in functions.items()]
         return "\n\n".join(function.script() for function in named)
