@@ -9,6 +9,7 @@ from .scopes import Scope, Shared
 from .tree import Block, Call, Function, Program, form
 
 STEP_COUNTS = [1] * 12 + [2] * 8 + [3, 3, 3, 4, 8]  # A step is a few calls, or a whole loop.
+MARKS = [(), (), ("Primitive=1",), ("Primitive=1", 'Compiler="other"'), ('Composite="part"',)]
 MAX_DEPTH = 3
 COUNTER = "Tensor[(), int32]"
 
@@ -18,7 +19,10 @@ def generate(rng, steps=None):
     shared = Shared(rng)
     scope = Scope(shared)
     try:
-        result = _steps(scope, steps or rng.choice(STEP_COUNTS))
+        steps = steps or rng.choice(STEP_COUNTS)
+        if steps > 4 and scope.chance(0.6):  # The passes of -O2 look at what follows a layer.
+            rng.choice(operators.LAYERS)(scope)
+        result = _steps(scope, steps)
         if scope.chance(0.4):
             result = (result, scope.tensor()[0], scope.rng.choice([(), (scope.tensor()[0],)]))
         main = Function(shared.params, scope.close(result))
@@ -61,7 +65,7 @@ def _count(scope):
 def _function(scope, x):
     inner = scope.inner()
     param = inner.declare(x)
-    return Function([(param, scope.type_of(x))], _block(inner, param))
+    return Function([(param, scope.type_of(x))], _block(inner, param), scope.rng.choice(MARKS))
 
 
 def branch(scope):
@@ -180,4 +184,14 @@ def closures_from_loop(scope):
     return scope.let(form("apply", scope.let(form("ref_read", cell)), name))
 
 
-_CONTROL = [branch, uneven_branch, match, closure, reference, loop, loop, closures_from_loop]
+_CONTROL = [
+    branch,
+    uneven_branch,
+    match,
+    closure,
+    closure,
+    reference,
+    loop,
+    loop,
+    closures_from_loop,
+]

@@ -219,7 +219,7 @@ def dense(scope):
 
 
 def attention(scope):
-    name, x = _floats(scope, 3, (2, 3, 5))
+    name, x = _floats(scope, 3, (2, 5, 3))
     keys = scope.given(x.shape, "float32") if scope.chance(0.5) else name
     out = scope.call("nn.batch_matmul", name, keys, transpose_a=False, transpose_b=True)
     if scope.chance(0.5):
@@ -288,4 +288,5 @@ _WEIGHTS = {
     pooling: 1,
     convolution: 2,
 }
+LAYERS = [dense, attention, convolution, convolution]
 STEPS = [step for step, weight in _WEIGHTS.items() for _ in range(weight)]

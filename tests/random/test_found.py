@@ -64,3 +64,18 @@ def test_a_branch_that_cannot_fit_raises_only_if_it_runs(level):
     assert_close(run(body, level, x=X3, taken=False), np.ones(2, "float32"))
     with pytest.raises(RelayError, match=r"error\[run\].*cannot be negative, as -2 is"):
         run(body, level, x=X3, taken=True)
+
+
+def test_a_workspace_that_does_not_fit_in_memory_is_an_error():
+    body = """
+        fn (%y: Tensor[(?), float32], Primitive=1) {
+          max(cumsum(expand_dims(%y, axis=1) * %y, axis=0))
+        }(%x)"""
+    assert run(body, 1, dynamic=True, x=X3) == (1 + 2 + 3) * 3
+    with pytest.raises(RelayError, match="not enough memory"):
+        run(body, 1, dynamic=True, x=np.zeros(2**24, "float32"))  # A petabyte.
+
+
+def test_an_attribute_that_overflows_an_index_is_an_error():
+    with pytest.raises(RelayError, match="cannot compile"):
+        run(f"nn.pad(%x, 0f, pad_width=[[{2**63 - 1}, 3]])", dynamic=True, x=X3)

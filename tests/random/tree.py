@@ -24,6 +24,7 @@ class Block:
 class Function:
     params: list  # (name, type text)
     body: Block
+    marks: tuple = ()  # Such as `Primitive=1`.
 
 
 @dataclass
@@ -85,7 +86,7 @@ def text(node):
 
 
 def _signature_and_body(function):
-    params = ", ".join(f"{name}: {type_}" for name, type_ in function.params)
+    params = ", ".join([*[f"{name}: {type_}" for name, type_ in function.params], *function.marks])
     return f"({params}) {text(function.body)}"
 
 
