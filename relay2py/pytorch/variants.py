@@ -11,8 +11,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import tvm_ffi
+
+import relay2py
 from relay2py.ir import RelayError, nearest
 from relay2py.ir.foreign import run_file
+from relay2py.ir.version import SIGNATURE
 from relay2py.runtime import program_of
 from relay2py.runtime.entry import Entry
 from relay2py.runtime.live import load_source
@@ -23,13 +27,14 @@ from relay2py.runtime.torch_tensors import to_torch, torch
 
 PICKLE_FORMAT = 1
 MAX_REMEMBERED_SHAPES = 256
+_SEQUENCES = (tuple, list)
 
 # By key, which is how a traced graph names them.
 LOADED: weakref.WeakValueDictionary[str, Variants] = weakref.WeakValueDictionary()
 
 
 def flatten(value: Any) -> list[Any]:
-    if isinstance(value, tuple | list):
+    if isinstance(value, _SEQUENCES):
         return [leaf for part in value for leaf in flatten(part)]
     return [value]
 
@@ -134,7 +139,9 @@ class Variants:
             if len(self._chosen) >= MAX_REMEMBERED_SHAPES:
                 self._chosen.clear()
             variant = self._chosen[types] = self.choose(tensors)
-        result = variant.function(*nest(self.params, tensors))
+        # Converted here, as asking PyTorch for a tensor's DLPack device is slow.
+        inputs = [tvm_ffi.from_dlpack(tensor.contiguous()) for tensor in tensors]
+        result = variant.function(*nest(self.params, inputs))
         return [to_torch(tensor) for tensor in flatten(result)]
 
     def __deepcopy__(self, memo: Any) -> Variants:
@@ -169,15 +176,12 @@ def restore(version: int, entry: str, stored: list[dict[str, Any]]) -> Variants:
 
 def as_module(source: Any, params: Any, options: dict[str, Any]) -> ModuleType:
     """A generated module: `source` itself, the file that it names, or what it compiles to."""
-    from relay2py import driver
-    from relay2py.ir.version import SIGNATURE
-
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     is_file = path is not None and path.suffix == ".py" and path.is_file()
     if path and is_file and path.read_bytes().startswith(SIGNATURE.encode()):
         source = run_file(path)
     if not isinstance(source, ModuleType):
-        return driver.compile(source, params, **options)
+        return relay2py.compile(source, params, **options)
     if params is not None or options:
         message = "a generated module is already compiled: it takes no params and no options"
         raise RelayError(message, code="argument")

@@ -37,7 +37,7 @@ class Importer:
         self._instances: dict[int, _Instance] = {}
 
     def load(self, module: str, name: str) -> Callable[..., Any]:
-        found = (
+        found: Any = (
             self.given[module, name] if (module, name) in self.given else self._find(module, name)
         )
         if not isinstance(found, tuple):

@@ -59,6 +59,8 @@ def test_faults_are_named(tmp_path):
         relay2py.compile(model_of("y = Frobnicate(x)"))
     with pytest.raises(RelayError, match="at the MatMul node"):
         relay2py.compile(model_of("y = MatMul(x, w)", w=random(5, 2)))
+    with pytest.raises(RelayError, match="only the first output"):
+        relay2py.compile(model_of("z, y = LayerNormalization(x, w)", w=random(6)))
     (tmp_path / "cut.onnx").write_bytes(model_of("y = Relu(x)").SerializeToString()[:-20])
     with pytest.raises(RelayError, match="cannot read this ONNX model"):
         relay2py.load(tmp_path / "cut.onnx")

@@ -75,6 +75,14 @@ _OPERATORS: dict[Any, Callable[..., Any]] = {
 }
 
 
+def _refuse_known_faults(op_name: str, attrs: Any) -> None:
+    """Where the importer would give a wrong value, and say nothing."""
+    if op_name == "LayerNormalization" and attrs["tvm_custom"]["num_outputs"] > 1:
+        raise NotImplementedError("it computes only the first output")
+    if op_name == "IsInf" and 0 in (attrs.get("detect_negative"), attrs.get("detect_positive")):
+        raise NotImplementedError("it ignores detect_negative and detect_positive")
+
+
 class _Importer(ONNXGraphImporter):
     """TVM's importer, noting the names of nodes and weights, which it otherwise drops."""
 
@@ -105,6 +113,7 @@ class _Importer(ONNXGraphImporter):
     def _convert_operator(self, op_name: str, inputs: Any, attrs: Any, opset: int) -> Any:
         name = attrs["tvm_custom"]["name"]
         self.place = f" at the {op_name} node {name}".rstrip()
+        _refuse_known_faults(op_name, attrs)
         result = super()._convert_operator(op_name, inputs, attrs, opset)
         self.place = ""
         if not isinstance(result, tvm.ir.GenericConst):
