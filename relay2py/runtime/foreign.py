@@ -37,7 +37,7 @@ class Importer:
         self._instances: dict[int, _Instance] = {}
 
     def load(self, module: str, name: str) -> Callable[..., Any]:
-        found: Any = (
+        found = (
             self.given[module, name] if (module, name) in self.given else self._find(module, name)
         )
         if not isinstance(found, tuple):
@@ -45,7 +45,8 @@ class Importer:
             return _PythonFunction(self.program, name, found, tensors)
         owner, member = found
         if member not in getattr(owner, "pyfunc_methods", ()):
-            return _PrimFunction(self.program, name, getattr(owner, "ir_module", owner)[member])
+            members: Any = getattr(owner, "ir_module", owner)
+            return _PrimFunction(self.program, name, members[member])
         instance = self._instances.setdefault(id(owner), _Instance(self.program, owner))
         return _PythonFunction(self.program, name, getattr(instance, member), "torch")
 
