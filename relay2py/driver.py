@@ -16,6 +16,7 @@ from relay2py.emit.comments import file_name
 from relay2py.emit.foreign import require_storable
 from relay2py.emit.names import identifier
 from relay2py.ir import walk
+from relay2py.ir.collector import collecting_seldom
 from relay2py.ir.depth import deep_recursion
 from relay2py.kernels.target import target_name
 from relay2py.ops.qnn.options import QnnOptions, qnn_options
@@ -69,6 +70,7 @@ class Checked:
         return identifier(file_name(self.module.source).split(".")[0], "program")
 
 
+@collecting_seldom()
 def read(source: Any, params: Params, options: Options) -> Checked:
     if hasattr(source, "to_ir"):  # The builder's modules and expressions.
         source = source.to_ir()
@@ -99,6 +101,7 @@ def lower(checked: Checked, until: str | None = None) -> ir.Module:
         return module
 
 
+@collecting_seldom()
 def generate(checked: Checked, weights_folder: str | None) -> Emitted:
     options, recorded = checked.options, {}
     values = [binding.value for binding in walk.all_bindings(*walk.bodies(checked.module))]

@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from relay2py import ir
 from relay2py.ops import attrs_of
 from relay2py.ops.layouts import parse_layout
 from relay2py.passes.rewrite import Rewriter, rewrite
+from relay2py.weights.memory import release_if_read_only
 
 _CONVOLUTION = re.compile(r"nn\.conv[123]d(_transpose)?")
 _SCALES = {"multiply": np.multiply, "divide": np.divide}
@@ -28,7 +30,7 @@ _SHIFTS = {"add": np.add, "subtract": np.subtract}
 
 def fold_scale(module: ir.Module) -> ir.Module:
     with np.errstate(all="ignore"):
-        return rewrite(module, _fold)
+        return rewrite(module, partial(_fold, set()))
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ class _Layer:
     shift: ir.Constant | None = None
 
 
-def _fold(rewriter: Rewriter, call: ir.Call, type_: Any) -> ir.Atom | None:
+def _fold(made: set[ir.Atom], rewriter: Rewriter, call: ir.Call, type_: Any) -> ir.Atom | None:
+    """`made` has the weights that this pass has scaled so far."""
     if call.op not in _SCALES | _SHIFTS or type_.dtype not in ("float32", "float64"):
         return None
     if (found := _with_constant(call)) is None or (layer := _layer(rewriter, found[0])) is None:
@@ -49,7 +52,7 @@ def _fold(rewriter: Rewriter, call: ir.Call, type_: Any) -> ir.Atom | None:
     if layer.product.type != type_:
         return None
     if call.op in _SCALES:
-        return _scaled(rewriter, layer, value, _SCALES[call.op], constant)
+        return _scaled(rewriter, layer, value, _SCALES[call.op], constant, made)
     if layer.shift is None:
         return None
     rewriter.absorb(value)
@@ -85,7 +88,12 @@ def _layer(rewriter: Rewriter, value: ir.Atom) -> _Layer | None:
 
 
 def _scaled(
-    rewriter: Rewriter, layer: _Layer, value: ir.Atom, apply: np.ufunc, scale: ir.Constant
+    rewriter: Rewriter,
+    layer: _Layer,
+    value: ir.Atom,
+    apply: np.ufunc,
+    scale: ir.Constant,
+    made: set[ir.Atom],
 ) -> ir.Atom | None:
     data, weight = layer.call.args
     assert isinstance(weight, ir.Constant)
@@ -93,12 +101,15 @@ def _scaled(
     if factors is None or weight.data.dtype != factors.dtype:
         return None
     scaled = apply(weight.data, factors)
+    release_if_read_only(weight.data)
     if not np.isfinite(scaled).all():
         return None
     rewriter.absorb(*dict.fromkeys([layer.product, value]))
-    product = rewriter.call(
-        layer.call.op, data, ir.Constant(scaled, weight.name), **layer.call.attrs
-    )
+    if weight in made:  # Only the call that is being replaced has it, so its memory is reused.
+        weight.data[...] = scaled
+    else:
+        made.add(weight := ir.Constant(scaled, weight.name))
+    product = rewriter.call(layer.call.op, data, weight, **layer.call.attrs)
     if layer.shift is None:
         return product
     shift = np.asarray(apply(layer.shift.data, scale.data))

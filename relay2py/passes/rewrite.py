@@ -78,9 +78,20 @@ class Rewriter(Builder):
                 )
                 continue
             self._replaced[binding.var] = result
+            if isinstance(result, ir.Constant):
+                self._forget_spent_constants(binding.value)
+                continue
             # An older value had this binding among its readers, and takes over this one's readers.
             self._uses[result] += self._uses[binding.var] - (result in walk.operands(value))
         return self.close(walk.map_atom(block.result, self._current))
+
+    def _forget_spent_constants(self, folded: ir.Value) -> None:
+        """Or a weight would stay in memory once for each operator that it is folded through."""
+        for atom in set(walk.operands(folded)):
+            if isinstance(self._replaced.get(atom), ir.Constant):
+                self._uses[atom] -= 1
+                if self._uses[atom] == 0:
+                    del self._replaced[atom]
 
     def _current(self, atom: ir.Atom) -> ir.Atom:
         return self._replaced.get(atom, atom)

@@ -58,6 +58,13 @@ def release_pages(array: np.ndarray) -> None:
             mapping.madvise(mmap.MADV_DONTNEED, first, last - first)
 
 
+def release_if_read_only(array: np.ndarray) -> None:
+    """`release_pages`, where that can lose nothing."""
+    mapping = _mapping(array)
+    if mapping is not None and memoryview(mapping).readonly:
+        release_pages(array)
+
+
 def _mapping(array: np.ndarray) -> mmap.mmap | None:
     owner: object = array
     while isinstance(owner, np.ndarray | memoryview):
@@ -68,9 +75,7 @@ def _mapping(array: np.ndarray) -> mmap.mmap | None:
 def stream_bytes(array: np.ndarray) -> Iterator[memoryview]:
     """An array's bytes in pieces. A read-only file behind it does not stay resident."""
     data = np.frombuffer(raw_bytes(array), np.uint8)
-    mapping = _mapping(data)
     for start in range(0, len(data), CHUNK_BYTES):
         chunk = data[start : start + CHUNK_BYTES]
         yield chunk.data
-        if mapping is not None and memoryview(mapping).readonly:
-            release_pages(chunk)
+        release_if_read_only(chunk)
