@@ -91,7 +91,9 @@ def _first_wrong_pass(piece: Piece, tolerance: float | None) -> str:
     for name in [name for name, lowest, _ in PASSES if 0 < lowest <= case.level]:
         with deep_recursion():
             emitted = emit(fuse(driver.lower(case.checked, name), 0), Settings(0, "", "weights"))
-        result = case.run(built=load_source(emitted.source, name, emitted.weights))
+        result = case.run(
+            built=load_source(emitted.source, name, emitted.weights, emitted.functions)
+        )
         if _is_wrong(trace, result, tolerance):
             return name
     return ""
