@@ -31,7 +31,11 @@ def refine_shapes(module: ir.Module) -> ir.Module:
 
 
 def _refine(module: ir.Module, *, wary: bool) -> ir.Module:
-    functions = {name: _Refiner(module, wary).function(f) for name, f in module.functions.items()}
+    called = {a.name for a in walk.all_atoms(*walk.bodies(module)) if isinstance(a, ir.Global)}
+    functions = {
+        name: _Refiner(module, wary=wary, entry=name == "main" or name not in called).function(f)
+        for name, f in module.functions.items()
+    }
     return replace(module, functions=functions)
 
 
@@ -103,8 +107,8 @@ def _is_plain_primitive(function: ir.Function) -> bool:
 
 
 class _Refiner:
-    def __init__(self, module: ir.Module, wary: bool) -> None:
-        self.module, self.wary = module, wary
+    def __init__(self, module: ir.Module, *, wary: bool, entry: bool) -> None:
+        self.module, self.wary, self.entry = module, wary, entry
         self.builder = Builder()
         self.atoms: dict[ir.Atom, ir.Atom] = {}
         self.closures: dict[ir.Atom, ir.Function] = {}
@@ -164,7 +168,8 @@ class _Refiner:
         return replace(function, params=params, body=body)
 
     def block(self, block: ir.Block, entering: Any, wanted: ir.Type) -> ir.Block:
-        origin, group, nested = self.builder.origin, self.group, self.builder.is_open
+        origin, group = self.builder.origin, self.group
+        always_runs = self.entry and not self.builder.is_open
         self.builder.open()
         self.builder.origin = origin.step()
         for var in entering:
@@ -172,7 +177,7 @@ class _Refiner:
         try:
             result = self.inline(block)
         except ir.RelayError as error:
-            if not nested or error.code != "op-type":
+            if always_runs or error.code != "op-type":
                 raise
             self.builder.add(ir.Check(0, error.message))
             result, self.group = ir.Tuple(()), group

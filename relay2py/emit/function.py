@@ -197,19 +197,15 @@ class FunctionEmitter:
         if not wanted and read.of_shape and self.uses[read.tensor] > 1:
             self.out.pop()
 
+    def _loop_names(self) -> set[str]:
+        """The variables so far, if a loop around this point may bind them again."""
+        return set(self.local_names) if self.in_loop else set()
+
     def _closure(self, binding: ir.Binding, function: ir.Function) -> None:
-        name, before = (
-            self._name_for(binding, "closure"),
-            set(self.local_names) if self.in_loop else (),
-        )
+        name, before = self._name_for(binding, "closure"), self._loop_names()
         definition = self.define(name, function, binding.var)
         py.marked(definition, comment=comment([binding.origin]))
-        read = (
-            [node.id for node in ast.walk(definition) if isinstance(node, ast.Name)]
-            if before
-            else []
-        )
-        captured = [other for other in dict.fromkeys(read) if other in before]
+        captured = _names_read([definition], before)
         if not captured:
             self.out.append(definition)
             return
@@ -281,9 +277,11 @@ class FunctionEmitter:
             case ir.Keep(kept, key):
                 return py.call(py.attribute(scope.program, "keep"), key, self.atom(kept))
             case ir.If() | ir.Match():
-                name, body = self._new("choose"), ir.Block((binding,), binding.var)
-                self.out.append(py.function(name, [], self.block(body, Return())))
-                return py.call(name)
+                name, before = self._new("choose"), self._loop_names()
+                body = self.block(ir.Block((binding,), binding.var), Return())
+                passed = _names_read(body, before)
+                self.out.append(py.function(name, [(other, None) for other in passed], body))
+                return py.call(name, *map(py.name, passed))
         return self.atom(value)  # type: ignore[arg-type]
 
     def _if(self, binding: ir.Binding, value: ir.If, to: Destination) -> None:
@@ -343,6 +341,11 @@ class FunctionEmitter:
         for index, field in enumerate(pattern.fields):
             if len(named) == 1 or not named[index]:
                 self._pattern(field, py.item(at, index), tests, takes)
+
+
+def _names_read(statements: list[ast.stmt], among: set[str]) -> list[str]:
+    nodes = [node for statement in statements for node in ast.walk(statement)] if among else []
+    return list(dict.fromkeys(n.id for n in nodes if isinstance(n, ast.Name) and n.id in among))
 
 
 def _is_deep(value: ir.Value) -> bool:

@@ -1,4 +1,4 @@
-"""Arithmetic on bfloat16 as arithmetic on float32, rounded where it is stored.
+"""Arithmetic on bfloat16 as arithmetic on float32, rounded after each operation.
 
 TVM has a pass for this, which fails on any named value.
 """
@@ -14,7 +14,7 @@ from tvm import tirx
 from relay2py.ops import arith
 from relay2py.ops.kit import Expr
 
-_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Min, tirx.Max)
+_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div)
 
 
 def _is_bfloat16(node: Any) -> bool:
@@ -56,7 +56,9 @@ def _widened(node: Expr) -> Expr:
         return arith.number(node.value, "float32")
     if isinstance(node, tirx.Cast):
         return arith.cast(node.value, "float32")
-    if isinstance(node, _ARITHMETIC):
+    if isinstance(node, _ARITHMETIC):  # Unrounded, a result would depend on what is fused.
+        return arith.round_to_bfloat16(type(node)(node.a, node.b))
+    if isinstance(node, tirx.Min | tirx.Max):
         return type(node)(node.a, node.b)
     if isinstance(node, tirx.Select):
         return tirx.Select(node.condition, node.true_value, node.false_value)

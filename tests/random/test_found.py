@@ -1,5 +1,6 @@
 """Faults that random and odd programs brought to light, each with its right value."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import assert_close, compile_text, run
@@ -79,3 +80,35 @@ def test_a_workspace_that_does_not_fit_in_memory_is_an_error():
 def test_an_attribute_that_overflows_an_index_is_an_error():
     with pytest.raises(RelayError, match="cannot compile"):
         run(f"nn.pad(%x, 0f, pad_width=[[{2**63 - 1}, 3]])", dynamic=True, x=X3)
+
+
+def test_a_global_that_cannot_fit_raises_only_if_it_is_called():
+    module = compile_text(f"""
+        def @trim(%x: {THREE}) {{ dyn.zeros(shape_of(%x, dtype="int32") - 5, dtype="float32") }}
+        def @main(%x: {THREE}, %taken: bool) {{ if (%taken) {{ @trim(%x) }} else {{ %x }} }}""")
+    assert_close(module.main(X3, False).numpy(), X3)
+    with pytest.raises(RelayError, match="cannot be negative"):
+        module.main(X3, True)
+
+
+def test_deep_branches_in_a_loop_pass_ruff(tmp_path):
+    chain = "".join(f"if (%i == {n}) {{ %total + %i }} else {{ " for n in range(2, 12))
+    module = compile_text(f"""
+        def @main(%i: int32, %total: int32) -> int32 {{
+          if (%i == 0) {{ %total }} else {{
+            let %next = {chain} %total * 10 {"}" * 10};
+            @main(%i - 1, %next)
+          }}
+        }}""")
+    assert module.main(3, 0).numpy() == (3 + 2) * 10
+    (tmp_path / "case.py").write_text(module.__source__)
+    assert not lint(tmp_path)
+
+
+@levels
+def test_bfloat16_is_rounded_between_fused_operators(level):
+    x, y = np.array([256, 1.5], ml_dtypes.bfloat16), np.array([65536, 2], ml_dtypes.bfloat16)
+    z = np.array([257, 3], "float32")
+    body = '(%x + %y - %y, cast(cast(%z, dtype="bfloat16"), dtype="int32"))'
+    difference, integers = run(body, level, x=x, y=y, z=z)
+    assert (difference.tolist(), integers.tolist()) == ([0, 1.5], [256, 3])
