@@ -33,6 +33,8 @@ def operands(value: n.Value) -> list[n.Atom]:
     """The atoms that a value uses outside its nested blocks, with tuples opened."""
     if type(value) not in _ATOM_FIELDS:
         return [value]  # type: ignore[list-item]
+    if type(value) is n.Call and n.Tuple not in map(type, value.args):
+        return list(value.args)  # Nearly every binding, and every pass asks.
     single, several = _ATOM_FIELDS[type(value)]
     atoms = [getattr(value, name) for name in single]
     atoms += [atom for name in several for atom in getattr(value, name)]
@@ -43,6 +45,8 @@ def map_operands(value: n.Value, change: Callable[[n.Atom], n.Atom]) -> n.Value:
     """`value` with `change` applied to each of its `operands`."""
     if type(value) not in _ATOM_FIELDS:
         return change(value)  # type: ignore[arg-type]
+    if type(value) is n.Call:
+        return n.Call(value.op, tuple([map_atom(arg, change) for arg in value.args]), value.attrs)
     single, several = _ATOM_FIELDS[type(value)]
     new: dict = {name: map_operands(getattr(value, name), change) for name in single}
     for name in several:
