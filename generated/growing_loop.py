@@ -12,17 +12,16 @@ CONSTANT = program.constant([-1], "int32")
 
 @program.entry
 def main(prompt: rt.f32[None, 4], steps: rt.i32) -> rt.f32[None, 4]:
-    extend_1 = extend.unchecked(prompt, steps)  # growing_loop.relay:15
-    return extend_1
+    return extend.unchecked(prompt, steps)  # growing_loop.relay:15
 
 
 @program.entry
 def extend(rows: rt.f32[None, 4], steps: rt.i32) -> rt.f32[None, 4]:
-    n = rows.shape[0]
-    less_equal_1 = less_equal(steps)  # growing_loop.relay:4
-    if rt.truth(less_equal_1):  # growing_loop.relay:4
-        value = rows
-    else:
+    while True:
+        n = rows.shape[0]
+        less_equal_1 = less_equal(steps)  # growing_loop.relay:4
+        if rt.truth(less_equal_1):  # growing_loop.relay:4
+            return rows
         if not n >= 1:  # growing_loop.relay:7
             raise program.error("take: there is nothing to read in an empty axis of shape (n, 4)", 7, n=n)
         query = take(rows, CONSTANT, n)  # growing_loop.relay:7
@@ -34,10 +33,7 @@ def extend(rows: rt.f32[None, 4], steps: rt.i32) -> rt.f32[None, 4]:
         row = add_tanh(query, matmul_1)  # growing_loop.relay:9
         concatenate_1 = concatenate(rows, row, n)  # growing_loop.relay:10
         subtract_1 = subtract(steps)  # growing_loop.relay:10
-        extend_1 = extend.unchecked(concatenate_1, subtract_1)  # growing_loop.relay:10
-        del concatenate_1
-        value = extend_1
-    return value
+        rows, steps = concatenate_1, subtract_1  # growing_loop.relay:10
 
 
 _less_equal = program.kernel("_lowered_op_8d10560ab1c9dc96", """

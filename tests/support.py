@@ -1,5 +1,6 @@
 """Helpers for tests that run Relay programs."""
 
+import ml_dtypes  # noqa: F401 (teaches NumPy the name "bfloat16")
 import numpy as np
 
 import relay2py

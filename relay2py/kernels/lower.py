@@ -18,7 +18,7 @@ from relay2py.kernels.dataflow import Dataflow
 from relay2py.kernels.inline import Inliner, Stage, bind_axes, substitute
 from relay2py.kernels.nests import Reduction, write_elements
 from relay2py.kernels.registry import FAULT_PREFIX
-from relay2py.kernels.site import Plan
+from relay2py.kernels.site import Finish, Plan
 from relay2py.kernels.stages import choose_stored, in_order, is_reduction
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Tensor
@@ -63,6 +63,11 @@ def _packings(flow: Dataflow) -> dict[Stage, Stage]:
         if static and sources[0] not in in_order(roots, _Writer([read], flow.plans).inputs_of):
             found[sources[0]] = read
     return found
+
+
+def _same_extents(a: Stage, b: Stage) -> bool:
+    ours, theirs = a.type.shape, b.type.shape
+    return len(ours) == len(theirs) and all(map(kit.same, ours, theirs))
 
 
 def _argument(type_: ir.TensorType, name: str) -> Buffer:
@@ -164,5 +169,8 @@ class _Writer:
             self.loops.store(self.buffers[output], at, value)
 
         plan = self.plans[result]
+        reads = _stages(plan.reads)
+        operands = [s for s in self.inputs if s not in reads and _same_extents(s, output)]
+        streams = [self.buffers[output], *[b for s, b in self.buffers.items() if s in operands]]
         with self.loops.serial(1):
-            plan.write(self.loops, finish, *[self.buffers[read] for read in _stages(plan.reads)])
+            plan.write(self.loops, Finish(finish, streams), *[self.buffers[r] for r in reads])

@@ -9,13 +9,22 @@ from typing import Any, TypeAlias, TypeVar
 from relay2py.ir import TensorType
 from relay2py.kernels.target import Cpu
 from relay2py.ops.kit import Expr, Tensor
+from relay2py.ops.loops import Buffer
 
 T = TypeVar("T")
 
-# `finish(at, value)` stores the result's element `at`, after the pointwise operators that are
-# fused behind it. Call it for every element, on scalars; inside `loops.vector` it vectorises.
-# Where tiles overlap it may be called twice for an element, with equal values.
-Finish: TypeAlias = Callable[[Sequence[Expr], Expr], None]
+
+@dataclass(frozen=True)
+class Finish:
+    """`finish(at, value)` stores the result's element `at`, after the pointwise operators that
+    are fused behind it. It takes scalars, and vectorises inside `loops.vector`. Call it for every
+    element; a second call must give the same value."""
+
+    store: Callable[[Sequence[Expr], Expr], None]
+    streams: Sequence[Buffer]  # What it writes or reads that has the result's shape.
+
+    def __call__(self, at: Sequence[Expr], value: Expr) -> None:
+        self.store(at, value)
 
 
 @dataclass

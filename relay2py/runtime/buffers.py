@@ -7,6 +7,7 @@ Whether TVM, NumPy or PyTorch still holds a tensor is read from the reference co
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
 from collections.abc import Callable
 from functools import lru_cache
@@ -22,14 +23,16 @@ from relay2py.ir.types import itemsize
 Tensor: TypeAlias = Any
 
 SMALL_BYTES = 2048  # Up to here whole tensors are kept, by type.
-SMALL_PER_TYPE = 6
+SMALL_PER_TYPE = 4
+MISSES_PER_CHANGE = 16
 LARGE_BYTES = 32 * 1024  # From here on raw buffers are kept, in powers of two.
 LARGE_PER_SIZE = 12
+VIEWS_PER_BUFFER = 32
 MAX_POOLED_BYTES = 1 << 30
 MAX_TYPES = 512
 
 _CPU = tvm.cpu()
-_large: dict[int, list[tuple[Tensor, ctypes.c_uint32]]] = {}
+_large: dict[int, list[_Buffer]] = {}
 _suppliers: dict[tuple[tuple[int, ...], str], Callable[[], Tensor]] = {}
 
 
@@ -61,12 +64,42 @@ def _owners(tensor: Tensor) -> ctypes.c_uint32:
     return ctypes.c_uint32.from_address(tensor.__chandle__())
 
 
+class _Buffer:
+    """Raw memory, and the tensors that have been made over it, of which one at most is in use."""
+
+    def __init__(self, capacity: int) -> None:
+        self._memory = _allocate(ffi_shape((capacity,)), "uint8", _CPU, None)
+        # By the identity of a supplier's extents, which are kept so that it stays theirs.
+        self._views: dict[int, tuple[Tensor, ctypes.c_uint32, Any]] = {}
+        # The last view that was given out. A thread removes it while deciding, which is its lock.
+        self._last: list[Any] = [None]
+
+    def take(self, extents: Any, element: Any) -> Tensor | None:
+        try:
+            view = self._last.pop()
+        except IndexError:
+            return None
+        try:
+            if view is not None and (getrefcount(view[0]) != 2 or view[1].value != 1):
+                return None
+            if id(extents) not in self._views:
+                if len(self._views) >= VIEWS_PER_BUFFER:
+                    self._views.clear()
+                tensor = create_view(self._memory, extents, element, 0)
+                self._views[id(extents)] = tensor, _owners(tensor), extents
+            view = self._views[id(extents)]
+            return view[0]
+        finally:
+            self._last.append(view)
+
+
 def _supplier(shape: tuple[int, ...], dtype: str) -> Callable[[], Tensor]:
     size = math.prod(shape) * itemsize(dtype)
     if size >= 1 << 46 or not all(0 <= extent < 1 << 46 for extent in shape):
         raise RelayError(f"cannot allocate a {dtype} tensor of shape {shape}", code="run")
     extents, element = tvm_ffi.Shape(shape), tvm_ffi.dtype(dtype)
     kept: list[tuple[Tensor, ctypes.c_uint32]] = []
+    misses = itertools.count()
     capacity = 1 << (size - 1).bit_length()
 
     def fresh() -> Tensor:
@@ -78,18 +111,17 @@ def _supplier(shape: tuple[int, ...], dtype: str) -> Callable[[], Tensor]:
             if getrefcount(tensor) == 3 and owners.value == 1:
                 return tensor
         tensor = _allocate(extents, element, _CPU, None)
-        if len(kept) < SMALL_PER_TYPE:
-            kept.append((tensor, _owners(tensor)))
+        # Now and then the oldest makes way, or long-lived tensors would hold every place.
+        if len(kept) < SMALL_PER_TYPE or next(misses) % MISSES_PER_CHANGE == 0:
+            kept[:] = [(tensor, _owners(tensor)), *kept[: SMALL_PER_TYPE - 1]]
         return tensor
 
     def large() -> Tensor:
-        for buffer, owners in _large.get(capacity, ()):
-            if owners.value == 1:
-                tensor = create_view(buffer, extents, element, 0)
-                if owners.value == 2:  # Or else another thread took it at the same moment.
-                    return tensor
-        buffer = _allocate(ffi_shape((capacity,)), "uint8", _CPU, None)
-        tensor = create_view(buffer, extents, element, 0)
+        for buffer in _large.get(capacity, ()):
+            if (tensor := buffer.take(extents, element)) is not None:
+                return tensor
+        buffer = _Buffer(capacity)
+        tensor = buffer.take(extents, element)
         _keep(buffer, capacity)
         return tensor
 
@@ -98,8 +130,8 @@ def _supplier(shape: tuple[int, ...], dtype: str) -> Callable[[], Tensor]:
     return large if LARGE_BYTES <= size <= MAX_POOLED_BYTES // 4 else fresh
 
 
-def _keep(buffer: Tensor, capacity: int) -> None:
+def _keep(buffer: _Buffer, capacity: int) -> None:
     """Forgetting a buffer that is in use is safe: it is freed with its last view."""
     if capacity + sum(size * len(kept) for size, kept in list(_large.items())) > MAX_POOLED_BYTES:
         _large.clear()
-    _large[capacity] = [*_large.get(capacity, [])[1 - LARGE_PER_SIZE :], (buffer, _owners(buffer))]
+    _large[capacity] = [*_large.get(capacity, [])[1 - LARGE_PER_SIZE :], buffer]

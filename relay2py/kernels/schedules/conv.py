@@ -90,6 +90,12 @@ def _depthwise(site: Site, problem: Convolution) -> Plan:
         "packed",
     )
 
+    fetch = (
+        windows.prefetch
+        and is_channels_last(conv.out_layout)
+        and site.choose("prefetch results", [True, False])
+    )
+
     def write(loops: Loops, finish: Finish, inputs: Buffer, packed: Buffer) -> None:
         def add(total: Expr, value: Expr, taps: Sequence[Expr], channel: Expr) -> Expr:
             return tirx.Add(tirx.Mul(arith.cast(value, dtype), packed[*taps, channel]), total)
@@ -98,6 +104,7 @@ def _depthwise(site: Site, problem: Convolution) -> Plan:
             problem.store(loops, finish, place, 0, channel, total)
 
         padding = kit.const(0, str(inputs.dtype))
-        windows.write(loops, inputs, Fold(kit.const(0, dtype), padding, add, store))
+        results = finish.streams if fetch else ()
+        windows.write(loops, inputs, Fold(kit.const(0, dtype), padding, add, store), results)
 
     return Plan([data, weights], write)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from relay2py.kernels.schedules import machine
-from relay2py.kernels.schedules.convolution import Convolution
+from relay2py.kernels.schedules.convolution import Convolution, is_channels_last
 from relay2py.kernels.schedules.order import choose_order, divisors, product_cycles
 from relay2py.kernels.schedules.tile import Tiling, guess, tilings
 from relay2py.kernels.schedules.vectors import flat
@@ -55,6 +55,10 @@ class Direct:
         steps, strides = self._reduction(kit.shape_of(data))
         order = choose_order(self.site, tiling, problem.parts, steps)
 
+        large = guess(tiling.rows) * guess(tiling.columns) * machine.WORD_BYTES > machine.L2_BYTES
+        in_rows = problem.parts == 1 and is_channels_last(conv.out_layout)
+        fetch = large and in_rows and self.site.choose("prefetch results", [True, False])
+
         def weight(part: Expr, *at: Expr) -> Expr:
             *taps, position, column = at
             element = lambda channel: problem.weight(part, column, channel, *taps)  # noqa: E731
@@ -72,7 +76,7 @@ class Direct:
             def store(part: Expr, row: Expr, column: Expr, total: Expr) -> None:
                 problem.store(loops, finish, unravel(row, places), part, column, total)
 
-            order.write(loops, packed, left, store)
+            order.write(loops, packed, left, store, results=finish.streams if fetch else ())
 
         return Plan([data, tiling.pack([problem.parts], [*conv.taps, self.words], weight)], write)
 

@@ -24,16 +24,16 @@ LINE_WORDS = LINE_BYTES // WORD_BYTES
 L3_BYTES = 16 << 20
 MEMORY_BYTES_PER_CYCLE = 4  # For one core. A model's weights do not stay in cache between calls.
 L3_BYTES_PER_CYCLE = 12
-EXPOSED = (
-    0.25  # The share of the shorter of fetching and multiplying that the longer fails to hide.
-)
+# The share of the shorter of fetching and multiplying that the longer fails to hide.
+EXPOSED = 0.25
 TILE_CYCLES = 20  # To start and to store a tile.
 PACK_CYCLES = 1.5  # For each word of weights that are packed on every call.
 WEIGHT_BLOCK_BYTES = (128 << 10, 256 << 10, 64 << 10, 16 << 10)
+MANY_STRIPS = 100  # From here on, the largest block is the default.
 DEEPEST_PANEL_BYTES = L2_BYTES * 3 // 8  # A deeper one is cut into chunks.
 MAX_GROUP = 16  # The strips that keep their sums between chunks.
 CONVOLUTION_TASKS = 32  # At least, where there are so many tiles.
-UNROLLS = (4, 2, 3, 1)  # Steps of a reduction in one pass of its loop.
+UNROLLS = (2, 4, 3, 1)  # Steps of a reduction in one pass of its loop.
 
 TRANSFORM_CYCLES = 3.5  # For each vector that Winograd transforms in or out, within L2.
 L3_TRANSFORM_CYCLES = 5.5
@@ -43,7 +43,7 @@ POINTS_AHEAD_WORDS = 2 * LINE_WORDS  # How far ahead a transform fetches shared 
 ASSUMED_THREADS = 4
 ASSUMED_SIDE = 28  # Of an image whose size is symbolic.
 
-MAX_RUN = 8  # Neighbouring windows of a depthwise convolution or a pool that share their loads.
+MAX_RUN = 7  # Neighbouring windows of a depthwise convolution or a pool that share their loads.
 MAX_UNROLLED_TAPS = 11
 
 # Vectors that are worked on together. One alone would leave the core waiting on each step of a

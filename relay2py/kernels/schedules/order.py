@@ -70,9 +70,14 @@ class Order:
         finish: PartStore,
         *,
         threads: bool = True,
+        results: Sequence[Buffer] = (),
     ) -> None:
-        """Every tile. `left` and `finish` are a tiling's, with the part as a first argument."""
-        tiling, multiply = self.tiling, partial(self._multiply, loops, packed, left)
+        """Every tile. `left` and `finish` are a tiling's, with the part as a first argument.
+
+        `results` are what `finish` touches, in the product's rows and columns. Each tile fetches
+        their part of the strip after it.
+        """
+        tiling, multiply = self.tiling, partial(self._multiply, loops, packed, left, results)
         blocks = self.parts * tiling.panels // self.block
         grid = (
             [blocks, tiling.strips]
@@ -133,7 +138,13 @@ class Order:
         return loops.let(chunk * self.chunk_words + position * (self.chunk_words // group))
 
     def _multiply(
-        self, loops: Loops, packed: Buffer, left: PartLeft, tile: _Tile, finish: PartStore
+        self,
+        loops: Loops,
+        packed: Buffer,
+        left: PartLeft,
+        results: Sequence[Buffer],
+        tile: _Tile,
+        finish: PartStore,
     ) -> None:
         tiling, part, panel = self.tiling, kit.index(0), tile.panel
         if self.parts > 1:
@@ -150,6 +161,11 @@ class Order:
             for offset in range(0, words, machine.LINE_WORDS):
                 prefetch(loops, packed, tile.ahead + ravel(at, self.steps) * pace + offset)
 
+        for buffer in results:
+            corner = tiling.first_row(tile.strip) * tiling.columns + tiling.first_column(panel)
+            for row in range(tiling.height, 2 * tiling.height):
+                for column in range(0, tiling.width, machine.LINE_WORDS):
+                    prefetch(loops, buffer, corner + row * tiling.columns + column)
         tiling.multiply(
             loops,
             tile.strip,
@@ -193,7 +209,10 @@ def choose_order(
         steps = [steps[0] // chunks, *steps[1:]]
         group = ceil_div(strips, ceil_div(strips, min(most, machine.MAX_GROUP)))
     elif isinstance(tiling.panels, int):
-        sizes = [min(limit // panel_bytes, most) for limit in machine.WEIGHT_BLOCK_BYTES]
+        # Where the rows are many, they are what is fetched again for each block.
+        limits = machine.WEIGHT_BLOCK_BYTES
+        limits = (max(limits), *limits) if strips >= machine.MANY_STRIPS else limits
+        sizes = [min(limit // panel_bytes, most) for limit in limits]
         blocks = [_divisor(tiling.panels if apart else panels, size) for size in sizes]
         block = site.choose("block", list(dict.fromkeys(blocks)))
     # One strip reads its weights once and in order, which the hardware foresees.

@@ -48,7 +48,8 @@ class Windows:
     unrolled: bool  # Whether the taps along the last axis are.
     prefetch: bool
 
-    def write(self, loops: Loops, data: Buffer, fold: Fold) -> None:
+    def write(self, loops: Loops, data: Buffer, fold: Fold, results: Sequence[Buffer] = ()) -> None:
+        """`results` are the channels-last buffers that storing touches."""
         *rows, last = self.slides
         grid = [*self.batch, *[slide.out for slide in rows], ceil_div(last.out, self.run)]
         vectors = ceil_div(self.channels, self.lanes)
@@ -60,6 +61,9 @@ class Windows:
                 first = loops.let(window_start(vector, self.lanes, self.channels))
                 if self.prefetch:
                     self._fetch_next(loops, data, place, vector)
+                    for buffer in results:
+                        corner = [*place[:-1], place[-1] + self.run, 0]
+                        fetch_share(loops, buffer, corner, vector, self.run * self.lanes)
                 self._write_run(loops, data, fold, place, first)
 
     def _write_run(
@@ -132,9 +136,13 @@ class Windows:
         words = self.run * across.stride * self.lanes
         for tap in range(max(down.taps - down.stride, 0), down.taps):
             corner = [*batch, down.source(row, tap), across.source(column, 0) + self._reach, 0]
-            first = ravel(corner, kit.shape_of(data)) + vector * words
-            for offset in range(0, words, machine.LINE_BYTES // itemsize(str(data.dtype))):
-                prefetch(loops, data, first + offset)
+            fetch_share(loops, data, corner, vector, words)
+
+
+def fetch_share(loops: Loops, buffer: Buffer, corner: list[Expr], share: Expr, size: int) -> None:
+    first = ravel(corner, kit.shape_of(buffer)) + share * size
+    for offset in range(0, size, machine.LINE_BYTES // itemsize(str(buffer.dtype))):
+        prefetch(loops, buffer, first + offset)
 
 
 def reads_data(slide: Slide) -> bool:
@@ -158,5 +166,5 @@ def choose_windows(
     run = site.choose("run", runs[: machine.OFFERED_TILES])
     large = math.prod(guess(slide.size) for slide in slides) * channels * machine.WORD_BYTES
     worthwhile = run > 1 and len(slides) == 2 and isinstance(slides[0].taps, int)
-    fetch = worthwhile and large > machine.L2_BYTES // 2 and site.choose("prefetch", [True, False])
+    fetch = worthwhile and large > 2 * machine.L2_BYTES and site.choose("prefetch", [True, False])
     return Windows(batch, slides, channels, min(lanes, channels), run, unrolled, fetch)

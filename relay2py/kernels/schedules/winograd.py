@@ -11,7 +11,7 @@ small enough for its own L2. Otherwise the threads share each step, and read the
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ from tvm import tirx
 
 from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.arithmetic import FLOAT32
-from relay2py.kernels.schedules.convolution import Convolution
+from relay2py.kernels.schedules.convolution import Convolution, is_channels_last
 from relay2py.kernels.schedules.order import (
     Order,
     choose_order,
@@ -31,7 +31,7 @@ from relay2py.kernels.schedules.sweeps import aligned, pinned
 from relay2py.kernels.schedules.tile import Tiling, tilings, window_start
 from relay2py.kernels.schedules.transforms import F2, F4, TAPS, Transform
 from relay2py.kernels.schedules.vectors import lanes_inside, prefetch
-from relay2py.kernels.schedules.windows import reads_data
+from relay2py.kernels.schedules.windows import fetch_share, reads_data
 from relay2py.kernels.site import Finish, Plan, Site
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent, Tensor, ceil_div
@@ -124,13 +124,19 @@ class Winograd:
         tiling, points = self.site.choose("tile", self._tilings()), self.transform.points
         order = choose_order(self.site, tiling, points, [self.problem.conv.in_channels], apart=True)
         fetch = self.site.choose("prefetch points", [not self.own, self.own])
+        conv = self.problem.conv
+        image = math.prod(self.problem.likely_places) * conv.out_channels * machine.WORD_BYTES
+        pixels = image > machine.L2_BYTES // 2 and is_channels_last(conv.out_layout)
+        pixels = pixels and self.site.choose("prefetch results", [True, False])
 
         def write(loops: Loops, finish: Finish, data: Buffer, packed: Buffer) -> None:
             batches = ceil_div(self.patches, self.batch)
             work = guess_work(batches * order.work) if self.own else 0
             with loops.parallel(batches, work) as batch:
                 first = loops.let(window_start(batch, self.batch, self.patches))
-                _Batch(self, loops, first, prefetch=fetch).write(order, data, packed, finish)
+                _Batch(self, loops, first, prefetch=fetch, pixels=pixels).write(
+                    order, data, packed, finish
+                )
 
         return Plan([self.problem.channels_last(padded=False), self._weights(tiling)], write)
 
@@ -156,7 +162,10 @@ class Winograd:
 class _Batch:
     """The three steps for the patches from `first` on."""
 
-    def __init__(self, plan: Winograd, loops: Loops, first: Expr, *, prefetch: bool) -> None:
+    def __init__(
+        self, plan: Winograd, loops: Loops, first: Expr, *, prefetch: bool, pixels: bool
+    ) -> None:
+        self.pixels = pixels
         self.plan, self.loops, self.first, self.prefetch = plan, loops, first, prefetch
         self.transform, self.conv = plan.transform, plan.problem.conv
         self.lanes = plan.site.cpu.lanes
@@ -198,7 +207,13 @@ class _Batch:
 
     @contextmanager
     def _each_vector(
-        self, points: Buffer, patch: Expr, channels: int
+        self,
+        points: Buffer,
+        patch: Expr,
+        channels: int,
+        images: Sequence[Buffer],
+        corner: list[Expr],
+        height: int,
     ) -> Iterator[tuple[Expr, Expr]]:
         """A channel and its lane. The rows of `points` are too many for hardware to fetch ahead."""
         loops, stride = self.loops, kit.shape_of(points)[1]
@@ -207,6 +222,14 @@ class _Batch:
             ahead = patch * channels + first + machine.POINTS_AHEAD_WORDS
             for point in range(self.transform.points if self.prefetch else 0):
                 prefetch(loops, points, point * stride + ahead)
+            # The next patch's pixels. A row of them is contiguous, and each vector takes a share.
+            n, top, left = corner
+            words = self.transform.outputs * self.lanes
+            for image in images if self.pixels else ():
+                for y in range(height):
+                    fetch_share(
+                        loops, image, [n, top + y, left + self.transform.outputs, 0], vector, words
+                    )
             with loops.vector(self.lanes) as lane:
                 yield first + lane, lane
 
@@ -231,7 +254,10 @@ class _Batch:
         zero = kit.const(0, "float32")
         with self._each_patch(channels) as (patch, n, corner):
             rows, columns = map(self._sources, self.conv.slides, corner)
-            with self._each_vector(inputs, patch, channels) as (channel, lane):
+            unread = [n, corner[0] - self.conv.slides[0].before, corner[1] + 1]
+            with self._each_vector(
+                inputs, patch, channels, [data], unread, self.transform.inputs
+            ) as (channel, lane):
 
                 def masked(value: Expr, axis: int, at: Expr | None) -> Expr:
                     if at is None:
@@ -253,7 +279,9 @@ class _Batch:
         loops, channels, side = self.loops, self.conv.out_channels, self.transform.inputs
         with (
             self._each_patch(channels) as (patch, n, (top, left)),
-            self._each_vector(products, patch, channels) as (channel, _),
+            self._each_vector(
+                products, patch, channels, finish.streams, [n, top, left], self.transform.outputs
+            ) as (channel, _),
         ):
             halfway = []
             for x in range(side):
