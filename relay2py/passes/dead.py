@@ -12,7 +12,7 @@ def drop_dead_bindings(module: ir.Module) -> ir.Module:
 
 def _sweep(block: ir.Block) -> ir.Block:
     live = set(walk.used_vars(block.result))
-    kept = []
+    kept: list[ir.Binding] = []
     # Backwards, so that a dead chain goes in one sweep.
     for binding in reversed(block.bindings):
         if not kept and isinstance(binding.value, ir.ReadDims) and binding.value.of_shape:

@@ -12,7 +12,9 @@ X = random(4, 33)
 @pytest.fixture(scope="module")
 def module():
     return compile_text("""
-        def @main(%image.1: Tensor[(4, 33), float32], %scale: float32) { multiply(%image.1, %scale) }
+        def @main(%image.1: Tensor[(4, 33), float32], %scale: float32) {
+          multiply(%image.1, %scale)
+        }
         def @same(%x: Tensor[(4, 33), float32]) { (%x, reshape(%x, newshape=[-1])) }
         def @pair(%p: (Tensor[(?, 3), int8], bool)) { (negative(%p.0), %p.1) }
         def @narrow(%x: Tensor[(2), bfloat16]) { add(%x, %x) }

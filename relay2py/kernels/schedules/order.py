@@ -210,8 +210,9 @@ def choose_order(
         group = ceil_div(strips, ceil_div(strips, min(most, machine.MAX_GROUP)))
     elif isinstance(tiling.panels, int):
         # Where the rows are many, they are what is fetched again for each block.
-        limits = machine.WEIGHT_BLOCK_BYTES
-        limits = (max(limits), *limits) if strips >= machine.MANY_STRIPS else limits
+        limits = list(machine.WEIGHT_BLOCK_BYTES)
+        if strips >= machine.MANY_STRIPS:
+            limits.insert(0, max(limits))
         sizes = [min(limit // panel_bytes, most) for limit in limits]
         blocks = [_divisor(tiling.panels if apart else panels, size) for size in sizes]
         block = site.choose("block", list(dict.fromkeys(blocks)))
