@@ -40,7 +40,8 @@ PASSES: list[tuple[str, int, Pass]] = [
 
 def stages(module: ir.Module, level: int) -> Iterator[tuple[str, ir.Module]]:
     """Lower a checked module, giving its state after each pass. The last is ready to emit."""
-    for name, lowest, run in [*PASSES, ("fuse", 0, partial(fuse, level=level))]:
+    last: tuple[str, int, Pass] = ("fuse", 0, partial(fuse, level=level))
+    for name, lowest, run in [*PASSES, last]:
         if level >= lowest:
             module = run(module)
             yield name, module

@@ -79,7 +79,7 @@ class _Reader:
             return {}, {"main": body}
         definitions = nodes.entries(nodes.child(root, "type_definitions"))
         types = [self._type_definition(definition) for _, definition in definitions]
-        functions = {}
+        functions: dict[str, Any] = {}
         for key, index in nodes.entries(nodes.child(root, "functions")):
             name = nodes.name(key, "name_hint")
             if nodes.kind(index) != "Function":
