@@ -12,11 +12,15 @@ class MissingExtra(RelayError, ImportError):
     """Also an `ImportError`, so that `import relay2py.torch` can be guarded in the usual way."""
 
 
+def missing_extra(name: str, message: str) -> MissingExtra:
+    hint = f"install relay2py[{name}]: in a clone of it, run pip install '.[{name}]'"
+    return MissingExtra(message, code="missing-extra", hint=hint)
+
+
 def import_extra(name: str, purpose: str) -> Any:
     """The package `name`, which relay2py's extra of the same name installs."""
     try:
         return importlib.import_module(name)
     except ImportError as error:
         message = f"{purpose} needs the package {name}: {error}"
-        hint = f"pip install 'relay2py[{name}]'"
-        raise MissingExtra(message, code="missing-extra", hint=hint) from None
+        raise missing_extra(name, message) from None

@@ -12,7 +12,7 @@ from typing import Any
 
 from relay2py import driver, ir
 from relay2py.debug.case import Case, Inputs
-from relay2py.ir.extras import MissingExtra
+from relay2py.ir.extras import missing_extra
 from relay2py.kernels import cache, records, target
 from relay2py.tune.report import Report
 from relay2py.tune.workloads import case_for, find_workloads
@@ -48,7 +48,7 @@ def tune(
 def require_extra() -> None:
     if missing := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
         message = f"tuning needs {', '.join(missing)}, from relay2py's tune extra"
-        raise MissingExtra(message, code="missing-extra", hint="pip install 'relay2py[tune]'")
+        raise missing_extra("tune", message)
 
 
 def tune_case(case: Case, seconds: float, runner: Any = None, trials: int | None = None) -> Report:
