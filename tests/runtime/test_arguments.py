@@ -114,3 +114,12 @@ def test_a_buffer_is_reused_once_it_is_dropped(module, size):
     decoys = [tvm.runtime.empty((size,), "float32") for _ in range(4)]
     assert module.big(np.ones(size, "float32")).data_ptr() == first
     assert first not in [decoy.data_ptr() for decoy in decoys]
+
+
+@pytest.mark.parametrize("size", [4, 100_000])
+def test_a_reshaped_result_keeps_its_buffer(size):
+    module = compile_text(
+        "def @main(%x: Tensor[(?), float32]) { reshape(negative(%x), newshape=[2, -1]) }"
+    )
+    results = [module.main(np.full(size, i, "float32")) for i in range(20)]
+    assert [set(result.numpy().ravel()) for result in results] == [{-i} for i in range(20)]
