@@ -32,8 +32,6 @@ from relay2py.ops import arith, kit
 from relay2py.ops.kit import Expr, Extent, Tensor, ceil_div, index
 from relay2py.ops.loops import Buffer, Loops
 
-WORD_BYTES = 4
-
 
 @schedule("nn.dense", "nn.matmul", "nn.batch_matmul")
 def matmul(site: Site) -> Plan | None:
@@ -68,7 +66,7 @@ def _choose_blocks(site: Site, product: Product, tiling: Tiling) -> Blocked:
     group = site.choose("panels", list(dict.fromkeys(groups)))
 
     # The block of the left operand stays in L2 while the panels go by.
-    rows = min(machine.L2_BYTES // 2 // (guess(depth) * WORD_BYTES), machine.MATMUL_ROWS)
+    rows = min(machine.L2_BYTES // 2 // (guess(depth) * machine.WORD_BYTES), machine.MATMUL_ROWS)
     wanted = ceil_div(machine.MATMUL_TASKS, guess(product.batch) * ceil_div(every, group))
     rows = min(rows, ceil_div(guess(product.rows), wanted) + tiling.height - 1)
     options = [max(count // tiling.height, 1) for count in (rows, rows // 2, 2 * rows)]
@@ -77,7 +75,7 @@ def _choose_blocks(site: Site, product: Product, tiling: Tiling) -> Blocked:
     # On ARM, LLVM merges the loads of unrolled steps, and then runs out of registers.
     preferred = machine.MATMUL_UNROLLS if site.cpu.is_x86 else sorted(machine.MATMUL_UNROLLS)
     unrolls = [n for n in preferred if n == 1 or (isinstance(depth, int) and depth % n == 0)]
-    streams = guess(product.columns) * guess(words) * WORD_BYTES > machine.L1_BYTES
+    streams = guess(product.columns) * guess(words) * machine.WORD_BYTES > machine.L1_BYTES
     streams &= guess(product.rows) > tiling.height
     return Blocked(
         product,
@@ -190,7 +188,7 @@ class _Task:
             )
         panels = ceil_div(columns, width)
         # The words of the next panel to fetch for each step, so that the last strip completes it.
-        line = machine.LINE_BYTES // WORD_BYTES
+        line = machine.LINE_WORDS
         pace = pinned(loops, kit.minimum(ceil_div(width, count), line // plan.unroll))
         with loops.grid([plan.depth_blocks, panels]) as (block, panel), loops.serial(count) as i:
             row, height = strips.span(loops, first + i)

@@ -10,6 +10,7 @@ from tvm import tirx
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent, index
 from relay2py.ops.loops import Buffer, Loops
+from relay2py.ops.positions import flat_position
 
 
 def span(first: Extent, lanes: int) -> Expr:
@@ -58,7 +59,7 @@ def lanes_loop(loops: Loops, lanes: int) -> AbstractContextManager[Expr]:
 
 def flat(buffer: Buffer, offset: Expr) -> Expr:
     """The element that is `offset` places from the start of a buffer of any rank."""
-    return buffer[(*[index(0)] * (len(buffer.shape) - 1), offset)]
+    return buffer[*flat_position(buffer, offset)]
 
 
 def lanes_inside(position: Expr, size: Extent, lane: Expr, lanes: int) -> Expr:
