@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from relay2py.ir import RelayError, RelayWarning
-from relay2py.ir.foreign import pyfunc
+from relay2py.base.errors import RelayError, RelayWarning
+from relay2py.base.pyfuncs import pyfunc
 
 if TYPE_CHECKING:
     from relay2py.debug import Instrument, saved_values

@@ -10,14 +10,14 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 from relay2py import ir
+from relay2py.base.collector import collecting_seldom
+from relay2py.base.depth import deep_recursion
 from relay2py.check import check
 from relay2py.emit import Emitted, Settings, emit, store
 from relay2py.emit.comments import file_name
 from relay2py.emit.foreign import require_storable
 from relay2py.emit.names import identifier
 from relay2py.ir import walk
-from relay2py.ir.collector import collecting_seldom
-from relay2py.ir.depth import deep_recursion
 from relay2py.kernels.target import target_name
 from relay2py.ops.qnn.options import QnnOptions, qnn_options
 from relay2py.passes.bind import MissingConstants, bind_params

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from relay2py.base.nested import flatten
 from relay2py.ir import RelayError
 from relay2py.pytorch import operators
-from relay2py.pytorch.variants import Variants, as_module, flatten, nest
+from relay2py.pytorch.variants import Variants, as_module, nest
 from relay2py.runtime.torch_tensors import torch
 
 __all__ = ["RelayModule"]

@@ -7,7 +7,7 @@ import tarfile
 
 import numpy as np
 
-from relay2py.ir.tensor_bytes import encode_tensor
+from relay2py.weights.tensor_bytes import encode_tensor
 
 BIAS = np.array([1.5, 2.5], "float32")
 TEXT = """def @main(%x: Tensor[(?, 2), float32]) {

@@ -11,9 +11,10 @@ import relay2py
 
 PACKAGE = Path(relay2py.__file__).parent
 LAYERS = [
+    "base",
+    "weights",
     "ir",
     "ops",
-    "weights",
     "readers",
     "check",
     "kernels",

@@ -84,7 +84,7 @@ def blaming(op: str, types: Sequence[ir.Type], origin: ir.Origin) -> Iterator[No
             f"{name}: {error}", origin, code="op-type", note=note, hint=error.hint
         ) from None
     except ir.RelayError as error:
-        if error.origin is ir.NOWHERE:
+        if not error.is_placed:
             error.origin = origin
         raise
     except NeedsStatic:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from relay2py import ir
+from relay2py.base.depth import deep_recursion
 from relay2py.check.annotate import annotate
 from relay2py.check.builder import Builder
 from relay2py.check.calls import blaming, require_count
@@ -25,7 +26,6 @@ from relay2py.check.unify import (
     unify,
     with_holes,
 )
-from relay2py.ir.depth import deep_recursion
 from relay2py.ir.types import map_dims, parts
 from relay2py.ops import OPS, Fusion
 from relay2py.ops.table import deferring, run_rule

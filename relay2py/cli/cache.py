@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from relay2py.base.version import require_format
 from relay2py.ir import RelayError
-from relay2py.ir.version import require_format
 from relay2py.kernels.spec import KernelSpec
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from relay2py import ir
-from relay2py.ir.tensor_bytes import numpy_dtype
+from relay2py.base.dtypes import numpy_dtype
 from relay2py.passes.absent import random_value
 from relay2py.runtime import Data, Ref
 from relay2py.runtime.tensors import as_numpy

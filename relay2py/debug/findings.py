@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from relay2py import ir
+from relay2py.base.errors import diagnostic
 from relay2py.debug.arrays import array_of, leaves
 from relay2py.debug.case import Case, Site
 from relay2py.debug.departure import Departure
@@ -20,7 +21,6 @@ from relay2py.debug.pieces import Piece
 from relay2py.debug.rounding import Judgement
 from relay2py.debug.trace import Step, Trace
 from relay2py.emit.comments import file_name
-from relay2py.ir.errors import diagnostic
 from relay2py.ops import OPS, Fusion
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from relay2py import ir
+from relay2py.base.depth import deep_recursion
 from relay2py.ir import walk
-from relay2py.ir.depth import deep_recursion
 from relay2py.ir.foreign import declaration
 from relay2py.passes.regions import region_name
 

@@ -11,8 +11,8 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from relay2py import ir
+from relay2py.base.depth import deep_recursion
 from relay2py.ir import walk
-from relay2py.ir.depth import deep_recursion
 from relay2py.passes.regions import lift_regions
 
 _STEP_NAMES = {ir.Apply: "call", ir.Function: "fn", ir.RefNew: "ref", ir.Var: "value"}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from relay2py import driver, ir
+from relay2py.base.depth import deep_recursion
 from relay2py.debug.arrays import array_of, leaves
 from relay2py.debug.case import Site
 from relay2py.debug.departure import Comparison, Departure, Invocation
@@ -14,7 +15,6 @@ from relay2py.debug.pieces import Piece, kernel_piece
 from relay2py.debug.rounding import judge
 from relay2py.debug.trace import Trace
 from relay2py.emit import Settings, emit
-from relay2py.ir.depth import deep_recursion
 from relay2py.passes.fuse import fuse
 from relay2py.passes.pipeline import PASSES
 from relay2py.runtime.live import load_source

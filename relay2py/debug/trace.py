@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from relay2py import ir
+from relay2py.base.depth import deep_recursion
 from relay2py.debug.arrays import leaves
 from relay2py.debug.case import Case
 from relay2py.debug.instrument import Instrument
 from relay2py.debug.keep import callee_key, calls_foreign, functions_of, keep, marking, plain_values
 from relay2py.ir import walk
-from relay2py.ir.depth import deep_recursion
 from relay2py.passes.dead import drop_dead_bindings
 
 MAX_SLICE = 200  # Steps.

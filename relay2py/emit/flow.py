@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from relay2py import ir
+from relay2py.base.dtypes import itemsize
 from relay2py.ir import walk
-from relay2py.ir.types import itemsize, tensors
+from relay2py.ir.types import tensors
 
 LARGE_BYTES = 32 * 1024  # A value of this size is dropped after its last use.
 

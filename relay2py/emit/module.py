@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from relay2py import ir
+from relay2py.base.depth import deep_recursion
+from relay2py.base.version import FORMAT_VERSION
 from relay2py.emit import foreign
 from relay2py.emit import syntax as py
 from relay2py.emit.comments import file_name, source_operator
@@ -18,8 +20,6 @@ from relay2py.emit.names import Namespace
 from relay2py.emit.scope import ModuleScope
 from relay2py.emit.wrappers import Wrapper, calls_of, flat_position
 from relay2py.ir import walk
-from relay2py.ir.depth import deep_recursion
-from relay2py.ir.version import FORMAT_VERSION
 from relay2py.weights import digest
 
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from relay2py.base.version import FORMAT_VERSION, SIGNATURE
 from relay2py.emit.module import Emitted
 from relay2py.ir import RelayError
-from relay2py.ir.version import FORMAT_VERSION, SIGNATURE
 from relay2py.weights.cache import sync_folder, write_cache
 from relay2py.weights.stored import open_stored
 

@@ -1,7 +1,9 @@
 """The intermediate representation. Nothing here imports TVM."""
 
+from relay2py.base.dtypes import DTYPES, FLOATS, INTEGERS, SIGNED, UNSIGNED
+from relay2py.base.errors import RelayError, RelayWarning, nearest, warn
+from relay2py.base.places import Source
 from relay2py.ir.dims import ANY, Dim, Sym
-from relay2py.ir.errors import RelayError, RelayWarning, nearest, warn
 from relay2py.ir.nodes import (
     Absent,
     Apply,
@@ -39,15 +41,10 @@ from relay2py.ir.nodes import (
     View,
     Wildcard,
 )
-from relay2py.ir.origin import NOWHERE, Origin, Source
+from relay2py.ir.origin import NOWHERE, Origin
 from relay2py.ir.types import (
-    DTYPES,
-    FLOATS,
-    INTEGERS,
-    SIGNED,
     UNIT,
     UNKNOWN,
-    UNSIGNED,
     DataType,
     FuncType,
     RefType,

@@ -13,10 +13,10 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from relay2py.base.depth import deep_recursion
+from relay2py.base.errors import RelayError
 from relay2py.ir import graph as g
 from relay2py.ir import nodes as n
-from relay2py.ir.depth import deep_recursion
-from relay2py.ir.errors import RelayError
 from relay2py.ir.origin import Origin
 from relay2py.ir.trampoline import Task, run
 from relay2py.ir.walk import pattern_vars

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from relay2py.ir.tensor_bytes import encode_tensor
-from relay2py.ir.types import FLOATS
+from relay2py.base.dtypes import FLOATS
+from relay2py.weights.tensor_bytes import encode_tensor
 
 # A dot before a digit would read as a projection.
 _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from relay2py.base.places import Source
 from relay2py.ir.dims import Dim, Sym
-from relay2py.ir.origin import NOWHERE, Origin, Source
+from relay2py.ir.origin import NOWHERE, Origin
 from relay2py.ir.types import UNKNOWN, FuncType, TensorType, TupleType, Type
 
 if TYPE_CHECKING:

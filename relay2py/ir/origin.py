@@ -2,32 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 
+from relay2py.base.places import Place
 from relay2py.ir.types import Type
 
 
-@dataclass(frozen=True, eq=False)
-class Source:
-    """An input file. `text` is empty where the input was not text."""
-
-    name: str
-    text: str = field(default="", repr=False)
-
-    @cached_property
-    def lines(self) -> list[str]:
-        return self.text.split("\n")
-
-
 @dataclass(frozen=True, slots=True)
-class Origin:
+class Origin(Place):
     """A place in the source, and the names that the source gives to the value made there."""
 
-    source: Source | None = None
-    line: int | None = None  # From 1.
-    column: int = 0  # From 1; 0 where unknown.
-    width: int = 1
     label: str = ""  # "%7" or "%name", as the file spells it.
     span: str = ""  # The importer's name for the layer, from a `span=` comment.
     op: str = ""  # The operator as the source had it, whatever passes made of it.

@@ -13,9 +13,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from relay2py.base.depth import deep_recursion
 from relay2py.ir import dims, walk
 from relay2py.ir import nodes as n
-from relay2py.ir.depth import deep_recursion
 from relay2py.ir.literals import (
     metadata_section,
     spell_attribute,

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from relay2py.base.depth import deep_recursion
 from relay2py.ir import dims
 from relay2py.ir import nodes as n
-from relay2py.ir.depth import deep_recursion
-from relay2py.ir.tensor_bytes import raw_bytes
 from relay2py.ir.types import DataType, FuncType, TensorType, Type, TypeParam, parts
+from relay2py.weights.tensor_bytes import raw_bytes
 
 
 def structural_hash(function: n.Function) -> str:

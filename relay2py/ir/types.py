@@ -9,16 +9,6 @@ from typing import TypeAlias
 
 from relay2py.ir.dims import Dim, Sym
 
-FLOATS = ("float16", "bfloat16", "float32", "float64")
-SIGNED = ("int8", "int16", "int32", "int64")
-UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
-INTEGERS = SIGNED + UNSIGNED
-DTYPES = (*FLOATS, *INTEGERS, "bool")
-
-
-def itemsize(dtype: str) -> int:
-    return 1 if dtype == "bool" else int(dtype.lstrip("bfloatuin")) // 8
-
 
 @dataclass(frozen=True, slots=True)
 class TensorType:

@@ -9,6 +9,7 @@ from tvm import te, tirx
 
 import relay2py.kernels.schedules  # noqa: F401 (registers them)
 from relay2py import ir
+from relay2py.base.nested import flatten
 from relay2py.ir import dims, walk
 from relay2py.ir.types import map_dims
 from relay2py.kernels.inline import Stage
@@ -35,12 +36,6 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "broadcast": lambda a, b: kit.select(kit.equal(a, 1), b, a),
     "any_of": lambda *conditions: kit.minimum(sum(conditions), 1),
 }
-
-
-def flatten(value: Any) -> list[Any]:
-    if isinstance(value, tuple | list):
-        return [leaf for field in value for leaf in flatten(field)]
-    return [value]
 
 
 class Dataflow:

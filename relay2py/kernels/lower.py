@@ -13,7 +13,7 @@ import tvm
 from tvm import te, tirx
 
 from relay2py import ir
-from relay2py.ir.types import itemsize
+from relay2py.base.dtypes import itemsize
 from relay2py.kernels.dataflow import Dataflow
 from relay2py.kernels.inline import Inliner, Stage, bind_axes, substitute
 from relay2py.kernels.nests import Reduction, write_elements

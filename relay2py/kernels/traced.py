@@ -16,7 +16,7 @@ import tvm_ffi
 from tvm import s_tir, te, tirx
 
 from relay2py import ir
-from relay2py.ir.types import itemsize
+from relay2py.base.dtypes import itemsize
 from relay2py.kernels.dataflow import Dataflow
 from relay2py.kernels.inline import Stage, is_load
 from relay2py.kernels.lower import Lowered

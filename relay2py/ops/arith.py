@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
+from relay2py.base.dtypes import itemsize
 from relay2py.ir import FLOATS, INTEGERS, UNSIGNED
-from relay2py.ir.types import itemsize
 from relay2py.ops.kit import Expr, dtype_of, let, scalar
 
 NARROW_FLOATS = ("float16", "bfloat16")

@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 
 from tvm import ir, te, tirx
 
+from relay2py.base.dtypes import itemsize
 from relay2py.ir import TensorType
-from relay2py.ir.types import itemsize
 from relay2py.ops.kit import Expr, Extent, Tensor, const, dtype_of, index, scalar
 
 Buffer: TypeAlias = Any

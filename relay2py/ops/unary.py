@@ -10,8 +10,8 @@ import numpy as np
 from tvm import tirx
 
 from relay2py import ir
+from relay2py.base.dtypes import itemsize
 from relay2py.ir import FLOATS, INTEGERS, Dim, TensorType, dims
-from relay2py.ir.types import itemsize
 from relay2py.ops import arith, kit, maths
 from relay2py.ops.attributes import DType
 from relay2py.ops.folding import fold_pointwise

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from relay2py import ir
+from relay2py.base.dtypes import numpy_dtype
 from relay2py.ir import walk
-from relay2py.ir.tensor_bytes import numpy_dtype
 
 MAX_RANDOM_BYTES = 1 << 34
 

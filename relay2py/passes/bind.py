@@ -15,8 +15,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from relay2py import ir
+from relay2py.base.depth import deep_recursion
 from relay2py.ir import walk
-from relay2py.ir.depth import deep_recursion
 from relay2py.passes.absent import absent_as_inputs, find_absent, natural_order, random_tensor
 from relay2py.readers.text.references import SAVE_WHOLE
 from relay2py.weights import WeightsFile

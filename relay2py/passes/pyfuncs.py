@@ -18,9 +18,10 @@ from types import ModuleType
 from typing import Any
 
 from relay2py import ir
+from relay2py.base.depth import deep_recursion
+from relay2py.base.pyfuncs import MARK, PyFunc, home_in, run_file
 from relay2py.ir import walk
-from relay2py.ir.depth import deep_recursion
-from relay2py.ir.foreign import MARK, Foreign, PyFunc, declaration, home_in, run_file
+from relay2py.ir.foreign import Foreign, declaration
 from relay2py.ir.types import leaves
 from relay2py.ops import OPS
 from relay2py.passes.regions import lift_regions, region_name

@@ -14,9 +14,10 @@ from typing import Any
 import tvm_ffi
 
 import relay2py
+from relay2py.base.nested import flatten
+from relay2py.base.pyfuncs import run_file
+from relay2py.base.version import SIGNATURE
 from relay2py.ir import RelayError, nearest
-from relay2py.ir.foreign import run_file
-from relay2py.ir.version import SIGNATURE
 from relay2py.runtime import program_of
 from relay2py.runtime.entry import Entry
 from relay2py.runtime.live import load_source
@@ -27,16 +28,9 @@ from relay2py.runtime.torch_tensors import to_torch, torch
 
 PICKLE_FORMAT = 1
 MAX_REMEMBERED_SHAPES = 256
-_SEQUENCES = (tuple, list)
 
 # By key, which is how a traced graph names them.
 LOADED: weakref.WeakValueDictionary[str, Variants] = weakref.WeakValueDictionary()
-
-
-def flatten(value: Any) -> list[Any]:
-    if isinstance(value, _SEQUENCES):
-        return [leaf for part in value for leaf in flatten(part)]
-    return [value]
 
 
 def nest(layout: Any, leaves: Sequence[Any]) -> Any:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
+from relay2py.base.documents import load_json
 from relay2py.ir import Module, Origin, RelayError, Source
-from relay2py.ir.documents import load_json
 from relay2py.readers import archives, limits
 from relay2py.readers.encoding import decode_text, tidy_text
 from relay2py.readers.refusals import choose_module, compiled_error, refuse_by_start, weights_error

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable
 
+from relay2py.base.dtypes import itemsize
 from relay2py.ir import NOWHERE, Dim, Origin, RelayError
-from relay2py.ir.types import itemsize
 
 MAX_TEXT_BYTES = 4 << 30  # Text and JSON hold their weights in base64.
 MAX_NESTING = 10_000  # Of brackets and blocks in an expression. A chain of bindings is not nested.

@@ -14,9 +14,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from relay2py import ir
+from relay2py.base.dtypes import numpy_dtype
 from relay2py.check.calls import blaming
 from relay2py.ir import graph
-from relay2py.ir.tensor_bytes import numpy_dtype
 from relay2py.ops import OPS
 from relay2py.relay import ty
 from relay2py.relay.errors import here, not_offered, wrong

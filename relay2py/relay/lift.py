@@ -6,8 +6,8 @@ A named binding becomes a `Let`, and the others go back into the expressions tha
 from __future__ import annotations
 
 from relay2py import ir
+from relay2py.base.depth import deep_recursion
 from relay2py.ir import graph, walk
-from relay2py.ir.depth import deep_recursion
 from relay2py.relay.expr import INFERRED
 
 

@@ -2,7 +2,7 @@
 
 from math import inf, nan
 
-from relay2py.ir.version import FORMAT_VERSION
+from relay2py.base.version import FORMAT_VERSION
 from relay2py.runtime.buffers import empty
 from relay2py.runtime.program import Program, program_of
 from relay2py.runtime.specs import (

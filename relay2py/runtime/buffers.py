@@ -17,8 +17,8 @@ from typing import Any, TypeAlias
 import tvm
 import tvm_ffi
 
-from relay2py.ir import RelayError
-from relay2py.ir.types import itemsize
+from relay2py.base.dtypes import itemsize
+from relay2py.base.errors import RelayError
 
 Tensor: TypeAlias = Any
 

@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from relay2py.ir import RelayError, nearest
-from relay2py.ir.depth import deep_recursion
+from relay2py.base.depth import deep_recursion
+from relay2py.base.errors import RelayError, nearest
 from relay2py.kernels import threads
 from relay2py.runtime.marshal import convert, to_tensor
 from relay2py.runtime.pickling import reduce_entry

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tvm
 
-from relay2py.ir import RelayError
-from relay2py.ir.foreign import MARK, PyFunc, run_file
+from relay2py.base.errors import RelayError
+from relay2py.base.pyfuncs import MARK, PyFunc, run_file
 from relay2py.kernels import target
 from relay2py.runtime.buffers import Tensor, empty
 from relay2py.runtime.entry import Entry

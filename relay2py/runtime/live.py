@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from relay2py.ir import RelayError
+from relay2py.base.errors import RelayError
 from relay2py.runtime.program import GIVEN_FUNCTIONS, GIVEN_WEIGHTS, program_of
 
 _numbers = itertools.count(1)

@@ -9,8 +9,8 @@ import numpy as np
 import tvm
 import tvm_ffi
 
-from relay2py.ir import DTYPES, RelayError
-from relay2py.ir.tensor_bytes import numpy_dtype
+from relay2py.base.dtypes import DTYPES, numpy_dtype
+from relay2py.base.errors import RelayError
 from relay2py.runtime.buffers import Tensor
 from relay2py.runtime.specs import Fn, TensorSpec, describe, is_data_type, split
 from relay2py.runtime.tensors import from_numpy

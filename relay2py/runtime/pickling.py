@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tvm
 
-from relay2py.ir import RelayError
-from relay2py.ir.version import SIGNATURE
+from relay2py.base.errors import RelayError
+from relay2py.base.version import SIGNATURE
 from relay2py.runtime.buffers import Tensor
 from relay2py.runtime.tensors import as_numpy, copy, from_numpy
 from relay2py.runtime.values import Data

@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from relay2py.ir import Origin, RelayError, Source
-from relay2py.ir.depth import MAX_FRAMES
-from relay2py.ir.tensor_bytes import numpy_dtype
-from relay2py.ir.version import require_format
+from relay2py.base.depth import MAX_FRAMES
+from relay2py.base.dtypes import numpy_dtype
+from relay2py.base.errors import RelayError
+from relay2py.base.places import Place, Source
+from relay2py.base.version import require_format
 from relay2py.kernels import jit, target, threads
 from relay2py.kernels.registry import FAULT_PREFIX
 from relay2py.kernels.spec import KernelSpec
@@ -153,7 +154,7 @@ class Program:
     def error(self, message: str, line: int | None = None, /, **extents: int) -> RelayError:
         if extents:
             message += ", where " + ", ".join(f"{name} = {n}" for name, n in extents.items())
-        return RelayError(message, Origin(self.source, line), code="run")
+        return RelayError(message, Place(self.source, line), code="run")
 
     def explain(self, error: Exception) -> Exception:
         """A RelayError with its Relay line for what a kernel or the stack refused; else `error`."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
-from relay2py.ir.tensor_bytes import numpy_dtype
+from relay2py.base.dtypes import numpy_dtype
 from relay2py.runtime.buffers import Tensor, create_view, empty, ffi_shape, quick_function
 
 truth = quick_function("vm.builtin.read_if_cond")  # `bool(tensor)` is always True.

@@ -11,8 +11,8 @@ from time import monotonic
 from typing import Any
 
 from relay2py import driver, ir
+from relay2py.base.extras import missing_extra
 from relay2py.debug.case import Case, Inputs
-from relay2py.ir.extras import missing_extra
 from relay2py.kernels import cache, records, target
 from relay2py.tune.report import Report
 from relay2py.tune.workloads import case_for, find_workloads

@@ -16,10 +16,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from relay2py.ir import RelayError
-from relay2py.ir.documents import damage_reported, load_json
-from relay2py.ir.tensor_bytes import numpy_dtype, view_tensor
+from relay2py.base.documents import damage_reported, load_json
+from relay2py.base.dtypes import numpy_dtype
+from relay2py.base.errors import RelayError
 from relay2py.weights.memory import map_file, reading, stream_bytes
+from relay2py.weights.tensor_bytes import view_tensor
 
 MANIFEST = "tensor-cache.json"
 MANIFEST_NAMES = (MANIFEST, "ndarray-cache.json")

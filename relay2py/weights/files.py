@@ -10,12 +10,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from relay2py.ir import RelayError
-from relay2py.ir.documents import damage_reported, load_json
-from relay2py.ir.tensor_bytes import numpy_dtype, view_tensor
+from relay2py.base.documents import damage_reported, load_json
+from relay2py.base.dtypes import numpy_dtype
+from relay2py.base.errors import RelayError
 from relay2py.weights.cache import MANIFEST_NAMES, cache_entries
 from relay2py.weights.memory import map_file, reading
 from relay2py.weights.params import PARAMS_MAGIC, params_from_bytes
+from relay2py.weights.tensor_bytes import view_tensor
 
 Loaders: TypeAlias = dict[str, Callable[[], np.ndarray]]
 

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from relay2py.ir import Origin, RelayError, Source
-from relay2py.ir.tensor_bytes import raw_bytes
+from relay2py.base.errors import RelayError
+from relay2py.base.places import Place, Source
+from relay2py.weights.tensor_bytes import raw_bytes
 
 CHUNK_BYTES = 1 << 24
 
@@ -19,7 +20,7 @@ CHUNK_BYTES = 1 << 24
 @contextmanager
 def reading(path: str | Path) -> Iterator[None]:
     """Name `path` in any error that comes from reading it."""
-    origin = Origin(Source(str(path)))
+    origin = Place(Source(str(path)))
     try:
         yield
     except OSError as error:

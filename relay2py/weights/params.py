@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from relay2py.ir import RelayError
-from relay2py.ir.tensor_bytes import decode_tensor, encode_tensor, unpack
+from relay2py.base.errors import RelayError
+from relay2py.weights.tensor_bytes import decode_tensor, encode_tensor, unpack
 
 PARAMS_MAGIC = struct.pack("<Q", 0xF7E58D4F05049CB7)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from relay2py.ir import RelayError
-from relay2py.ir.version import require_format
+from relay2py.base.errors import RelayError
+from relay2py.base.version import require_format
 from relay2py.weights.cache import digest, open_cache, read_metadata
 
 

@@ -10,7 +10,7 @@ from support import assert_close, random, to_numpy
 
 import relay2py
 from relay2py import RelayError
-from relay2py.ir.foreign import run_file
+from relay2py.base.pyfuncs import run_file
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 IMPORTS = (

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from relay2py import ir, parse
+from relay2py.base.dtypes import numpy_dtype
 from relay2py.ir import dims
 from relay2py.ir.printer import print_function, print_module
 from relay2py.ir.structure import structural_hash, structurally_equal
-from relay2py.ir.tensor_bytes import numpy_dtype
 
 VECTOR = ir.TensorType((2,), "float32")
 PROGRAMS = [

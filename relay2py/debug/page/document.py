@@ -15,6 +15,7 @@ from importlib import resources
 from string import Template
 
 from relay2py import driver, ir
+from relay2py.base.depth import deep_recursion
 from relay2py.debug.case import Site, sites_of
 from relay2py.debug.diagnosis import Diagnosis
 from relay2py.debug.labels import with_keys
@@ -25,7 +26,6 @@ from relay2py.debug.page.graph import Graph, Node
 from relay2py.debug.profiler import Profile
 from relay2py.emit import Settings, emit
 from relay2py.emit.comments import file_name
-from relay2py.ir.depth import deep_recursion
 from relay2py.ir.printer import print_module
 from relay2py.kernels.target import target_name
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from relay2py.ir.types import itemsize
+from relay2py.base.dtypes import itemsize
 from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.windows import Fold, choose_windows
 from relay2py.kernels.site import Finish, Plan, Site, schedule

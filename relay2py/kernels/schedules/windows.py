@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from relay2py.ir.types import itemsize
+from relay2py.base.dtypes import itemsize
 from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.order import guess_work, split_task
 from relay2py.kernels.schedules.tile import guess, window_start

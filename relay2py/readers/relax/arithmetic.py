@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from relay2py import ir
+from relay2py.base.dtypes import itemsize
 from relay2py.readers.relax.table import RULES, rename, rule
 from relay2py.readers.relax.values import Scalar, Tensor, Value, Writer, is_static
 
@@ -158,10 +159,10 @@ def _along(w: Writer, parameter: Value, data: Tensor, axis: int) -> Value:
 def _quantize(
     w: Writer, x: Tensor, scale: Value, zero: Value, *, out_dtype: str, axis: int
 ) -> Tensor | None:
-    if out_dtype not in ir.INTEGERS or ir.types.itemsize(out_dtype) > 2:
+    if out_dtype not in ir.INTEGERS or itemsize(out_dtype) > 2:
         return None
     scale, zero = [w.scalar(_along(w, p, x, axis), "float32") for p in (scale, zero)]
-    count = 1 << 8 * ir.types.itemsize(out_dtype)
+    count = 1 << 8 * itemsize(out_dtype)
     low = -count // 2 if out_dtype in ir.SIGNED else 0
     steps = round_to_even(w, x.cast("float32") / scale) + zero
     return _clip(w, steps, low, low + count - 1).cast(out_dtype)

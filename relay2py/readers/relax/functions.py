@@ -13,7 +13,7 @@ import tvm
 from tvm import relax, tirx
 
 from relay2py import ir
-from relay2py.ir.depth import deep_recursion
+from relay2py.base.depth import deep_recursion
 from relay2py.ir.foreign import Foreign, declaration
 from relay2py.ir.types import tensors
 from relay2py.readers.relax import arithmetic, images, layers, movement  # noqa: F401 (rules)

@@ -13,7 +13,7 @@ import tvm
 from tvm import relax, topi
 
 from relay2py import ir
-from relay2py.ir.extras import import_extra
+from relay2py.base.extras import import_extra
 from relay2py.readers.relax.functions import Script, read_script
 
 onnx = import_extra("onnx", "reading an ONNX model")

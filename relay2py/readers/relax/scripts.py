@@ -10,7 +10,7 @@ from typing import Any
 import tvm
 
 from relay2py import ir
-from relay2py.ir.foreign import home_in, run_file
+from relay2py.base.pyfuncs import home_in, run_file
 from relay2py.readers.refusals import choose_module
 from relay2py.readers.relax.functions import Script, read_script
 from relay2py.readers.relax.lines import find_line

@@ -17,7 +17,7 @@ import tvm
 from tvm import relax, tirx
 
 from relay2py import ir
-from relay2py.ir.tensor_bytes import numpy_dtype
+from relay2py.base.dtypes import numpy_dtype
 
 Scalar: TypeAlias = Any  # A Python number, or a TIR expression over symbolic dimensions.
 Value: TypeAlias = Any  # A `Tensor`, `Shape`, `Scalar`, tuple of values, or a function's atom.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from relay2py import ir
-from relay2py.ir.depth import deep_recursion
+from relay2py.base.depth import deep_recursion
 from relay2py.ir.flatten import flatten
 from relay2py.readers import limits
 from relay2py.readers.nodes import Metadata

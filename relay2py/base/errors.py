@@ -6,7 +6,7 @@ import difflib
 import warnings
 from collections.abc import Iterable
 
-from relay2py.ir.origin import NOWHERE, Origin
+from relay2py.base.places import UNPLACED, Place
 
 QUOTE_WIDTH = 120  # A model's signature is one line of many kilobytes.
 
@@ -20,7 +20,7 @@ class RelayError(Exception):
     def __init__(
         self,
         message: str,
-        origin: Origin = NOWHERE,
+        origin: Place = UNPLACED,
         *,
         code: str = "invalid",
         note: str = "",
@@ -37,6 +37,10 @@ class RelayError(Exception):
     def line(self) -> int | None:
         return self.origin.line
 
+    @property
+    def is_placed(self) -> bool:
+        return self.origin.source is not None or self.origin.line is not None
+
     def __str__(self) -> str:
         return diagnostic(f"error[{self.code}]", self.message, self.origin, self.note, self.hint)
 
@@ -45,7 +49,7 @@ class RelayWarning(UserWarning):
     """Something that does not stop a conversion, but that its user should know."""
 
 
-def warn(message: str, origin: Origin = NOWHERE, *, kind: str = "warning", hint: str = "") -> None:
+def warn(message: str, origin: Place = UNPLACED, *, kind: str = "warning", hint: str = "") -> None:
     warnings.warn(diagnostic(kind, message, origin, "", hint), RelayWarning, stacklevel=2)
 
 
@@ -55,7 +59,7 @@ def nearest(name: str, known: Iterable[str]) -> str:
     return f"did you mean {found[0]}?" if found else ""
 
 
-def diagnostic(kind: str, message: str, origin: Origin, note: str, hint: str) -> str:
+def diagnostic(kind: str, message: str, origin: Place, note: str, hint: str) -> str:
     place = (origin.source and origin.source.name, origin.line, origin.line and origin.column)
     prefix = ":".join(str(part) for part in place if part)
     if origin.line and not origin.source:
@@ -67,7 +71,7 @@ def diagnostic(kind: str, message: str, origin: Origin, note: str, hint: str) ->
     return "\n".join(lines)
 
 
-def _quote(origin: Origin, note: str) -> list[str]:
+def _quote(origin: Place, note: str) -> list[str]:
     source = origin.source
     if not (source and source.text and origin.line and origin.line <= len(source.lines)):
         return [f"  {note}"] if note else []

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from relay2py.ir.errors import RelayError
-from relay2py.ir.origin import NOWHERE, Origin
+from relay2py.base.errors import RelayError
+from relay2py.base.places import UNPLACED, Place
 
 
 @contextmanager
-def damage_reported(what: str, origin: Origin = NOWHERE) -> Iterator[None]:
+def damage_reported(what: str, origin: Place = UNPLACED) -> Iterator[None]:
     """Report a missing or misshapen part of decoded JSON as damage to `what`."""
     try:
         yield
     except RelayError as error:
-        if error.origin is NOWHERE:
+        if not error.is_placed:
             error.origin = origin
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -27,14 +27,14 @@ def damage_reported(what: str, origin: Origin = NOWHERE) -> Iterator[None]:
         raise RelayError(f"{what} is damaged: {cause:.200}", origin, code="damaged") from error
 
 
-def load_json(text: str, what: str, origin: Origin = NOWHERE) -> Any:
+def load_json(text: str, what: str, origin: Place = UNPLACED) -> Any:
     """The first JSON value in `text`, which starts at `origin`. A log may go on after it."""
     try:
         start = len(text) - len(text.lstrip())
         return json.JSONDecoder(strict=False).raw_decode(text, start)[0]
     except json.JSONDecodeError as error:
         if origin.source:
-            origin = Origin(origin.source, (origin.line or 1) + error.lineno - 1, error.colno)
+            origin = Place(origin.source, (origin.line or 1) + error.lineno - 1, error.colno)
         hint = "the file may be cut short" if error.pos >= len(text.rstrip()) else ""
         message = f"{what} is not valid JSON: {error.msg}"
         raise RelayError(message, origin, code="damaged", hint=hint) from None

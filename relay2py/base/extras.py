@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from relay2py.ir.errors import RelayError
+from relay2py.base.errors import RelayError
 
 
 class MissingExtra(RelayError, ImportError):

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from relay2py.ir.errors import RelayError
-from relay2py.ir.types import DTYPES, itemsize
+from relay2py.base.dtypes import itemsize, numpy_dtype
+from relay2py.base.errors import RelayError
 
 MAGIC = 0xDD5E40F096B4A13F
 MAX_RANK = 64  # NumPy's limit.
@@ -18,16 +18,6 @@ MAX_RANK = 64  # NumPy's limit.
 _HEADER = struct.Struct("<QQiiiBBH")
 _TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
 _CPU = 1
-
-
-def numpy_dtype(name: str) -> np.dtype:
-    if name not in DTYPES:
-        raise RelayError(f"tensors of type {name!s:.40} are not supported", code="dtype")
-    if name == "bfloat16":
-        import ml_dtypes  # Slow to import, and most programs do without.
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
 
 
 def raw_bytes(array: np.ndarray) -> memoryview:

@@ -1,0 +1,1 @@
+"""What every other package needs. Nothing here knows Relay or imports TVM."""
