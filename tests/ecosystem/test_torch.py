@@ -11,8 +11,7 @@ from relay2py import RelayError
 
 torch = pytest.importorskip("torch")
 
-from relay2py.pytorch import variants  # noqa: E402
-from relay2py.torch import RelayModule  # noqa: E402
+from relay2py.torch import RelayModule, variants  # noqa: E402
 
 WEIGHT = torch.randn(5, 4, generator=torch.Generator().manual_seed(0))
 

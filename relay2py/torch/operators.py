@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from relay2py.ir import RelayError
-from relay2py.pytorch.variants import LOADED, Variants
 from relay2py.runtime.torch_tensors import torch
+from relay2py.torch.variants import LOADED, Variants
 
 # A graph holds only the key, and may outlive the model that it was traced from.
 _traced: set[Variants] = set()

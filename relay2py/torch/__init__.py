@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from relay2py.base.nested import flatten
 from relay2py.ir import RelayError
-from relay2py.pytorch import operators
-from relay2py.pytorch.variants import Variants, as_module, nest
 from relay2py.runtime.torch_tensors import torch
+from relay2py.torch import operators, variants
+from relay2py.torch.variants import Variants, as_module, nest
 
 __all__ = ["RelayModule"]
+
+# Models saved by 0.1.0 name `restore` under this module. A pickle names `RelayModule` before its
+# state, so this line has run by then.
+sys.modules["relay2py.pytorch.variants"] = variants
 
 
 class RelayModule(torch.nn.Module):  # type: ignore[name-defined]

@@ -1,1 +1,0 @@
-"""The parts of `relay2py.torch`."""
