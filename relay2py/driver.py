@@ -19,7 +19,7 @@ from relay2py.emit.foreign import require_storable
 from relay2py.emit.names import identifier
 from relay2py.ir import walk
 from relay2py.kernels.target import target_name
-from relay2py.ops.qnn.options import QnnOptions, qnn_options
+from relay2py.ops.qnn.options import QnnOptions
 from relay2py.passes.bind import MissingConstants, bind_params
 from relay2py.passes.pipeline import stages
 from relay2py.passes.pyfuncs import drop_replaced_bodies, link_pyfuncs
@@ -45,12 +45,14 @@ class Options:
     qnn_rounding: str = QnnOptions.rounding
     qnn_compute_dtype: str = QnnOptions.compute_dtype
     pyfuncs: Any = ()
+    verify: bool = False
 
     def __post_init__(self) -> None:
         if self.opt_level not in (0, 1, 2):
             message = f"opt_level must be 0, 1 or 2, not {self.opt_level!r}"
             raise ir.RelayError(message, code="argument")
         target_name(self.target)
+        QnnOptions(self.qnn_rounding, self.qnn_compute_dtype)
 
     @property
     def qnn(self) -> QnnOptions:
@@ -88,14 +90,15 @@ def read(source: Any, params: Params, options: Options) -> Checked:
         missing_constants=options.missing_constants,
         seed=options.seed,
     )
-    with qnn_options(options.qnn):
-        return Checked(drop_replaced_bodies(check(module)), options, tuple(warnings))
+    return Checked(drop_replaced_bodies(check(module)), options, tuple(warnings))
 
 
 def lower(checked: Checked, until: str | None = None) -> ir.Module:
     """The module after the pass named `until`; by default, ready to emit."""
-    with qnn_options(checked.options.qnn), deep_recursion():
-        for name, module in stages(checked.module, checked.options.opt_level):  # noqa: B007
+    options = checked.options
+    with deep_recursion():
+        passes = stages(checked.module, options.opt_level, qnn=options.qnn, verify=options.verify)
+        for name, module in passes:  # noqa: B007
             if name == until:
                 break
         return module

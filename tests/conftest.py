@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+os.environ.setdefault("RELAY2PY_VERIFY", "1")  # In the environment, for child processes too.
+
 
 def pytest_addoption(parser):
     parser.addoption("--update-goldens", action="store_true", help="rewrite snapshots for review")

@@ -15,6 +15,7 @@ from relay2py.check.fold import fold_call
 from relay2py.ir import dims, walk
 from relay2py.ir.types import map_dims
 from relay2py.ops import OPS, OpTypeError
+from relay2py.ops.qnn.options import DEFAULT_QNN, QnnOptions
 from relay2py.ops.table import deferring, require, run_rule
 
 MAX_FOLLOWED = 64  # Elements of an integer tensor whose values are followed as dimensions.
@@ -27,7 +28,8 @@ class Builder:
     With `follow`, it knows the values of small integer tensors that come from constants and shapes.
     """
 
-    def __init__(self, *, follow: bool = True) -> None:
+    def __init__(self, *, follow: bool = True, qnn: QnnOptions = DEFAULT_QNN) -> None:
+        self.qnn = qnn
         self.origin = ir.NOWHERE
         self.bindings: list[ir.Binding] = []
         self._follow = follow

@@ -21,21 +21,22 @@ from relay2py.check.calls import blaming, result_type
 from relay2py.ir import dims, walk
 from relay2py.ir.types import parts, tensors
 from relay2py.ops import OPS
+from relay2py.ops.qnn.options import DEFAULT_QNN, QnnOptions
 
 
-def refine_shapes(module: ir.Module) -> ir.Module:
+def refine_shapes(module: ir.Module, qnn: QnnOptions = DEFAULT_QNN) -> ir.Module:
     try:
-        return _refine(module, wary=False)
+        return _refine(module, qnn, wary=False)
     except _Narrowed:
-        return _refine(module, wary=True)
+        return _refine(module, qnn, wary=True)
 
 
-def _refine(module: ir.Module, *, wary: bool) -> ir.Module:
+def _refine(module: ir.Module, qnn: QnnOptions, *, wary: bool) -> ir.Module:
     called = {a.name for a in walk.all_atoms(*walk.bodies(module)) if isinstance(a, ir.Global)}
-    functions = {
-        name: _Refiner(module, wary=wary, entry=name == "main" or name not in called).function(f)
-        for name, f in module.functions.items()
-    }
+    functions = {}
+    for name, function in module.functions.items():
+        refiner = _Refiner(module, qnn, wary=wary, entry=name == "main" or name not in called)
+        functions[name] = refiner.function(function)
     return replace(module, functions=functions)
 
 
@@ -107,9 +108,9 @@ def _is_plain_primitive(function: ir.Function) -> bool:
 
 
 class _Refiner:
-    def __init__(self, module: ir.Module, *, wary: bool, entry: bool) -> None:
+    def __init__(self, module: ir.Module, qnn: QnnOptions, *, wary: bool, entry: bool) -> None:
         self.module, self.wary, self.entry = module, wary, entry
-        self.builder = Builder()
+        self.builder = Builder(qnn=qnn)
         self.atoms: dict[ir.Atom, ir.Atom] = {}
         self.closures: dict[ir.Atom, ir.Function] = {}
         self.group = self.groups = 0

@@ -39,6 +39,7 @@ _MODEL_OPTIONS = [
     click.option(
         "--qnn-compute-dtype", type=click.Choice(["int64", "float32", "float64"]), default="int64"
     ),
+    click.option("--verify", is_flag=True, help="Check the IR after every pass."),
 ]
 
 _INPUT_OPTIONS = [

@@ -18,7 +18,7 @@ from relay2py.kernels import cache, codegen, target
 from relay2py.kernels.compiler import lower_kernel, read_kernel
 from relay2py.kernels.dataflow import Dataflow
 from relay2py.kernels.spec import KernelSpec
-from relay2py.passes.pipeline import PASSES
+from relay2py.passes.pipeline import passes
 
 MAX_PARAMS = 12
 
@@ -63,7 +63,7 @@ def _kernels(checked: driver.Checked) -> dict[str, list[Site]]:
 
 
 def stage_names(level: int) -> list[str]:
-    return ["checked", *[name for name, lowest, _ in PASSES if lowest <= level], "fuse", "python"]
+    return ["checked", *passes(level), "python"]
 
 
 def stage_text(checked: driver.Checked, stage: str) -> str:

@@ -16,7 +16,7 @@ from relay2py.debug.rounding import judge
 from relay2py.debug.trace import Trace
 from relay2py.emit import Settings, emit
 from relay2py.passes.fuse import fuse
-from relay2py.passes.pipeline import PASSES
+from relay2py.passes.pipeline import OPTIMISATIONS
 from relay2py.runtime.live import load_source
 
 
@@ -88,7 +88,7 @@ def _reduced(piece: Piece, fails: Callable[[Piece], bool]) -> Piece:
 def _first_wrong_pass(piece: Piece, tolerance: float | None) -> str:
     """Stop after each pass in turn, and run what it leaves with plain kernels."""
     trace = Trace(case := piece.case())
-    for name in [name for name, lowest, _ in PASSES if 0 < lowest <= case.level]:
+    for name, _ in OPTIMISATIONS if case.level >= 2 else ():
         with deep_recursion():
             emitted = emit(fuse(driver.lower(case.checked, name), 0), Settings(0, "", "weights"))
         result = case.run(

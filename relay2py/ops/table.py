@@ -32,6 +32,7 @@ from typing import Any, Protocol, TypeAlias
 
 from relay2py.ir import Atom, Attrs, Call, Dim, Sym, TensorType, nearest
 from relay2py.ops.attributes import REQUIRED, Attribute, read_attributes
+from relay2py.ops.qnn.options import QnnOptions
 
 Rule: TypeAlias = Callable[..., Any]
 
@@ -55,6 +56,8 @@ class OpTypeError(Exception):
 
 class Builder(Protocol):
     """What an `expand` rule writes to. Every atom has its `.type`; `Constant(array)` is one."""
+
+    qnn: QnnOptions
 
     def call(self, op: str, /, *args: Atom, **attrs: Any) -> Any:
         """Add an operator call, and return its result."""

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TypeAlias
 
 from relay2py import ir
 from relay2py.check import refine_shapes
+from relay2py.ir.verify import verify_scopes
+from relay2py.ops.qnn.options import DEFAULT_QNN, QnnOptions
 from relay2py.passes.attention import recognise_attention
 from relay2py.passes.common import share_common_calls
 from relay2py.passes.dead import drop_dead_bindings
@@ -19,29 +23,43 @@ from relay2py.passes.norms import recognise_norms
 from relay2py.passes.regions import lift_regions
 from relay2py.passes.simplify import simplify
 
-Pass = Callable[[ir.Module], ir.Module]
+Pass: TypeAlias = Callable[[ir.Module], ir.Module]
 
-# A name for `inspect --stage`, the lowest level that runs the pass, and the pass.
-PASSES: list[tuple[str, int, Pass]] = [
-    ("regions", 0, lift_regions),
-    ("shapes", 0, refine_shapes),
-    ("dead", 0, drop_dead_bindings),
-    ("fold", 2, fold_constants),
-    ("scales", 2, fold_scale),
-    ("layout", 2, channels_last),
-    ("share", 2, share_common_calls),
-    ("norms", 2, recognise_norms),
-    ("simplify", 2, simplify),
-    ("attention", 2, recognise_attention),
-    ("epilogues", 2, hoist_epilogues),
-    ("refold", 2, fold_constants),
+# What -O2 adds, by the names that `inspect --stage` takes.
+OPTIMISATIONS: list[tuple[str, Pass]] = [
+    ("fold", fold_constants),
+    ("scales", fold_scale),
+    ("layout", channels_last),
+    ("share", share_common_calls),
+    ("norms", recognise_norms),
+    ("simplify", simplify),
+    ("attention", recognise_attention),
+    ("epilogues", hoist_epilogues),
+    ("refold", fold_constants),
 ]
 
 
-def stages(module: ir.Module, level: int) -> Iterator[tuple[str, ir.Module]]:
-    """Lower a checked module, giving its state after each pass. The last is ready to emit."""
-    last: tuple[str, int, Pass] = ("fuse", 0, partial(fuse, level=level))
-    for name, lowest, run in [*PASSES, last]:
-        if level >= lowest:
-            module = run(module)
-            yield name, module
+def passes(level: int, qnn: QnnOptions = DEFAULT_QNN) -> dict[str, Pass]:
+    """The passes of a level, in order, by name."""
+    return {
+        "regions": lift_regions,
+        "shapes": partial(refine_shapes, qnn=qnn),
+        "dead": drop_dead_bindings,
+        **dict(OPTIMISATIONS if level >= 2 else []),
+        "fuse": partial(fuse, level=level),
+    }
+
+
+def stages(
+    module: ir.Module, level: int, *, qnn: QnnOptions = DEFAULT_QNN, verify: bool = False
+) -> Iterator[tuple[str, ir.Module]]:
+    """Lower a checked module, giving its state after each pass. The last is ready to emit.
+
+    With `verify`, or RELAY2PY_VERIFY=1 in the environment, each state is verified.
+    """
+    verify = verify or os.environ.get("RELAY2PY_VERIFY") == "1"
+    for name, run in passes(level, qnn).items():
+        module = run(module)
+        if verify:
+            verify_scopes(module)
+        yield name, module

@@ -127,8 +127,8 @@ def test_a_wrong_pass(monkeypatch, tmp_path, dynamic):
     def swap(rewriter, call, type_):
         return rewriter.call("subtract", *call.args[::-1]) if call.op == "subtract" else None
 
-    passes = list(pipeline.PASSES)
-    pipeline.PASSES.insert(-1, ("swap", 2, lambda module: rewrite(module, swap)))
+    passes = list(pipeline.OPTIMISATIONS)
+    pipeline.OPTIMISATIONS.insert(-1, ("swap", lambda module: rewrite(module, swap)))
     try:
         text = f"""def @main(%x: Tensor[({"?" if dynamic else 3}), float32]) {{
           %0 = exp(%x); %1 = subtract(%0, %x); %2 = abs(%x); add(%1, %2) }}"""
@@ -136,7 +136,7 @@ def test_a_wrong_pass(monkeypatch, tmp_path, dynamic):
         assert diagnosis.verdict.startswith("%1 (subtract)")
         assert failing_repro(diagnosis, tmp_path, "after the pass `swap`") == ["subtract"]
     finally:
-        pipeline.PASSES[:] = passes
+        pipeline.OPTIMISATIONS[:] = passes
     runpy.run_path(str(tmp_path / "test_repro.py"))["test_repro"]()
 
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 
-from relay2py.ir import RelayError
+from relay2py.base.errors import RelayError
 
 ROUNDINGS = ("UPWARD", "TONEAREST")
 COMPUTE_DTYPES = ("int64", "float32", "float64")
@@ -29,18 +26,4 @@ class QnnOptions:
                 raise RelayError(f"qnn_{name} must be one of {', '.join(allowed)}, not {value!r}")
 
 
-_current: ContextVar[QnnOptions | None] = ContextVar("qnn_options", default=None)
-
-
-def current_options() -> QnnOptions:
-    return _current.get() or QnnOptions()
-
-
-@contextmanager
-def qnn_options(options: QnnOptions) -> Iterator[None]:
-    """Have the `qnn.*` operators that are expanded inside follow `options`."""
-    token = _current.set(options)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+DEFAULT_QNN = QnnOptions()

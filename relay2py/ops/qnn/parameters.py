@@ -12,7 +12,6 @@ import numpy as np
 from relay2py.ir import Constant, TensorType
 from relay2py.ops import kit
 from relay2py.ops.qnn import primitives
-from relay2py.ops.qnn.options import current_options
 from relay2py.ops.table import OPS, Builder, OpTypeError, require, run_rule
 
 SCALE_LIMITS = {"low": 2.0**-149, "high": float(np.finfo("float32").max)}
@@ -150,7 +149,7 @@ def requantize(
     compute_dtype: str = "None",
 ) -> Any:
     """A `rounding` or `compute_dtype` of "None" leaves the choice to the options."""
-    options = current_options()
+    options = builder.qnn
     rounding = options.rounding if rounding == "None" else rounding
     compute_dtype = options.compute_dtype if compute_dtype == "None" else compute_dtype
     scales = [cast(builder, side.scale, "float64") for side in (source, target)]
