@@ -45,6 +45,7 @@ class Dataflow:
         self, kernel: ir.Function, level: int, cpu: Cpu | None, choices: Choices | None = None
     ) -> None:
         self.kernel, self.level, self.cpu = kernel, level, cpu
+        self.fast_math = level >= 2
         self.choices = choices or Choices()
         self._factors = {s.terms[0][0][0]: tirx.Var(str(s), "int64") for s in kernel.symbols}
         self.symbols = list(self._factors.values())
@@ -95,14 +96,15 @@ class Dataflow:
     def _call(self, var: ir.Var, call: ir.Call, position: int) -> Any:
         out, inputs = self.type(var.type), tuple(self._atom(arg) for arg in call.args)
         attrs = {name: self.expr(value) for name, value in attrs_of(call).items()}
-        state = kit.Computing(fast_math=self.level >= 2)
-        with kit.computing(state), deferring(None):
+        faults = kit.Faults()
+        with deferring(None):
             result = self._scheduled(var, call.op, out, inputs, attrs, position)
             if result is None:
                 compute = OPS[call.op].compute
                 assert compute is not None, f"{call.op} must be expanded before lowering"
-                result = run_rule(compute, (out, *inputs), attrs)
-        self.faults += [(position, message, flag) for message, flag in state.faults]
+                args = (out, *inputs)
+                result = run_rule(compute, args, attrs, fast_math=self.fast_math, faults=faults)
+        self.faults += [(position, message, flag) for message, flag in faults.flags]
         for tensor, type_ in zip(flatten(result), ir.types.tensors(out), strict=True):
             made = Stage.of(tensor).type
             pairs = zip(made.shape, type_.shape)
@@ -119,7 +121,18 @@ class Dataflow:
         if any(isinstance(extent, int) and extent == 0 for extent in out.shape):
             return None
         constant = tuple(any(tensor is w for w in self.weights) for tensor in inputs)
-        site = Site(op, out, inputs, attrs, constant, self.cpu, self.level, self.choices, position)
+        site = Site(
+            op,
+            out,
+            inputs,
+            attrs,
+            constant,
+            self.cpu,
+            self.level,
+            self.choices,
+            position,
+            self.fast_math,
+        )
         for offer in SCHEDULES[op]:
             if (plan := offer(site)) is not None:
                 result = self._placeholders(out, "scheduled")

@@ -57,6 +57,7 @@ class Site:
     level: int
     choices: Choices
     position: int
+    fast_math: bool  # Whether polynomials may stand in for `exp` and the like.
 
     def choose(self, name: str, options: Sequence[T]) -> T:
         """The first option, unless tuning found another to be faster.

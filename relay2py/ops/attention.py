@@ -99,6 +99,7 @@ def attention_compute(
     heads: int,
     scale: float,
     fills: Floats,
+    fast_math: bool,
 ) -> Tensor:
     _, keys, _, size = kit.shape_of(key)
     shape = (math.prod(batch), out.shape[1], keys)
@@ -123,7 +124,7 @@ def attention_compute(
         return masked(arith.multiply(products(head, i, j), scale), entries, fills)
 
     scores = kit.compute(shape, score, "scores")
-    weights = softmax_compute(TensorType(shape, "float32"), scores, axis=-1)
+    weights = softmax_compute(TensorType(shape, "float32"), scores, axis=-1, fast_math=fast_math)
 
     def element(outer: Expr, i: Expr, inner: Expr, k: Expr) -> Expr:
         head = outer * heads + inner

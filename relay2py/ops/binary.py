@@ -39,9 +39,9 @@ def _subtract_arrays(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a ^ b if a.dtype == bool else a - b
 
 
-def _power(base: Expr, exponent: Expr) -> Expr:
+def _power(base: Expr, exponent: Expr, *, fast_math: bool) -> Expr:
     if arith.is_float(base):
-        return maths.power(base, exponent)
+        return maths.power(base, exponent, fast_math=fast_math)
     if arith.is_literal(exponent) and exponent.value > 0:
         return maths.whole_power(base, exponent.value)
     return arith.let_both(base, exponent, _integer_power)

@@ -139,7 +139,9 @@ def _range_size_type(start: TensorType, stop: TensorType, step: TensorType) -> T
     return TensorType((), "int64")
 
 
-def _range_size(out: TensorType, start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+def _range_size(
+    out: TensorType, start: Tensor, stop: Tensor, step: Tensor, *, faults: kit.Faults
+) -> Tensor:
     def steps() -> Expr:
         first, end, stride = (arith.cast(t(), "float64") for t in (start, stop, step))
         if str(start.dtype) in INTEGERS:  # Bounds may be too large for a float, if not their gap.
@@ -150,7 +152,7 @@ def _range_size(out: TensorType, start: Tensor, stop: Tensor, step: Tensor) -> T
     def ends() -> Expr:
         return arith.less(tirx.abs(steps()), _LONGEST_RANGE)
 
-    kit.fault(_NO_END, (), lambda: tirx.Not(ends()))
+    faults.add(_NO_END, (), lambda: tirx.Not(ends()))
     size = arith.select(ends(), arith.maximum(steps(), 0), 0)
     return kit.compute((), lambda: arith.cast(size, "int64"), "range_size")
 

@@ -72,12 +72,12 @@ def _define(
 ) -> None:
     """Floats and integers each have a rule for TIR scalars, and one for folding arrays."""
 
-    def compute(out: TensorType, lhs: Tensor, rhs: Tensor) -> Tensor:
+    def compute(out: TensorType, lhs: Tensor, rhs: Tensor, *, faults: kit.Faults) -> Tensor:
         element = (floats if out.dtype in FLOATS else integers)[0]
         literal = kit.literal_of(rhs)
         if out.dtype not in FLOATS and (literal is None or literal.value == 0):
             has_elements = kit.index(out.size) > 0
-            kit.fault(
+            faults.add(
                 "integer division by zero",
                 kit.shape_of(rhs),
                 lambda *at: tirx.And(has_elements, arith.equal(rhs(*at), 0)),

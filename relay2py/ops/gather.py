@@ -69,11 +69,12 @@ def take_compute(
     axis: int | None,
     batch_dims: int,
     mode: TakeMode,
+    faults: kit.Faults,
 ) -> Tensor:
     shape = kit.shape_of(data)
     extent = math.prod(shape) if axis is None else shape[axis]
     if mode == "fast":
-        fault_outside(indices.shape, lambda *at: [as_index(indices(*at))], [extent])
+        fault_outside(faults, indices.shape, lambda *at: [as_index(indices(*at))], [extent])
 
     def position(at: Sequence[Expr]) -> Expr:
         wanted = as_index(indices(*at))
@@ -137,9 +138,11 @@ def gather_type(data: TensorType, indices: TensorType, *, axis: int | None = Non
     return _result(data, [data.shape[axis]], indices.shape)
 
 
-def gather_compute(out: TensorType, data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+def gather_compute(
+    out: TensorType, data: Tensor, indices: Tensor, *, axis: int, faults: kit.Faults
+) -> Tensor:
     extent = kit.shape_of(data)[axis]
-    fault_outside(out.shape, lambda *at: [as_index(indices(*at))], [extent])
+    fault_outside(faults, out.shape, lambda *at: [as_index(indices(*at))], [extent])
 
     def element(*at: Expr) -> Expr:
         return data(*replaced(at, axis % out.rank, clamp(as_index(indices(*at)), extent)))
@@ -163,12 +166,17 @@ define_op("gather", gather_type, gather_compute, fusion=Fusion.INJECTIVE, fold=g
 
 
 def _gather_points(
-    out: TensorType, data: Tensor, point: Callable[..., list[Expr]], count: int, batch: int = 0
+    faults: kit.Faults,
+    out: TensorType,
+    data: Tensor,
+    point: Callable[..., list[Expr]],
+    count: int,
+    batch: int = 0,
 ) -> Tensor:
     """`point` gives the `count` coordinates that follow the batch, from the leading indices."""
     limits = kit.shape_of(data)[batch : batch + count]
     leading = out.rank - (data.ndim - batch - count)
-    fault_outside(out.shape[:leading], point, limits)
+    fault_outside(faults, out.shape[:leading], point, limits)
 
     def element(*at: Expr) -> Expr:
         return data(*at[:batch], *map(clamp, point(*at[:leading]), limits), *at[leading:])
@@ -203,13 +211,15 @@ def gather_nd_expand(builder: Builder, data: Any, indices: Any, *, batch_dims: i
     return builder.call("gather_nd", data, whole, batch_dims=batch_dims)
 
 
-def gather_nd_compute(out: TensorType, data: Tensor, indices: Tensor, *, batch_dims: int) -> Tensor:
+def gather_nd_compute(
+    out: TensorType, data: Tensor, indices: Tensor, *, batch_dims: int, faults: kit.Faults
+) -> Tensor:
     count = int(indices.shape[0])
 
     def point(*at: Expr) -> list[Expr]:
         return [as_index(indices(kit.index(k), *at)) for k in range(count)]
 
-    return _gather_points(out, data, point, count, batch_dims)
+    return _gather_points(faults, out, data, point, count, batch_dims)
 
 
 define_op(
@@ -228,13 +238,13 @@ def adv_index_type(inputs: TupleType) -> TensorType:
     return _result(data, data.shape[:count], points + data.shape[count:])
 
 
-def adv_index_compute(out: TensorType, inputs: Sequence[Tensor]) -> Tensor:
+def adv_index_compute(out: TensorType, inputs: Sequence[Tensor], *, faults: kit.Faults) -> Tensor:
     data, *indices = inputs
 
     def point(*at: Expr) -> list[Expr]:
         return [as_index(kit.load_broadcast(t, at, out.shape[: len(at)])) for t in indices]
 
-    return _gather_points(out, data, point, len(indices))
+    return _gather_points(faults, out, data, point, len(indices))
 
 
 define_op("adv_index", adv_index_type, adv_index_compute, fusion=Fusion.INJECTIVE)
@@ -248,10 +258,12 @@ def unravel_index_type(indices: TensorType, shape: TensorType) -> TensorType:
     return TensorType((int(shape.shape[0]), *indices.shape), indices.dtype)
 
 
-def unravel_index_compute(out: TensorType, indices: Tensor, shape: Tensor) -> Tensor:
+def unravel_index_compute(
+    out: TensorType, indices: Tensor, shape: Tensor, *, faults: kit.Faults
+) -> Tensor:
     """An index past the end wraps, as Relay defines it to."""
     if not is_just(out.size, 0):
-        kit.fault("shape must be positive", shape.shape, lambda axis: as_index(shape[axis]) <= 0)
+        faults.add("shape must be positive", shape.shape, lambda axis: as_index(shape[axis]) <= 0)
 
     def element(axis: Expr, *at: Expr) -> Expr:
         rest, picked = as_index(indices(*at)), kit.index(0)

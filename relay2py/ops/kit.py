@@ -7,10 +7,7 @@ compute can share one helper that works out shapes.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import tvm
@@ -174,36 +171,17 @@ def pointwise(element: Callable[..., Expr]) -> Callable[..., Tensor]:
     return apply
 
 
-@dataclass
-class Computing:
-    """What computes learn from the kernel that is being lowered, and report to it."""
+class Faults:
+    """The run-time errors that the compute of one call can raise."""
 
-    fast_math: bool = False
-    faults: list[tuple[str, Tensor]] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.flags: list[tuple[str, Tensor]] = []  # A message, and a scalar that is 1 to raise it.
 
+    def add(self, message: str, shape: Sequence[Extent], is_bad: Callable[..., Expr]) -> None:
+        """Have the call raise a RelayError if `is_bad` holds at any index of `shape`.
 
-_computing: ContextVar[Computing] = ContextVar("computing")
-
-
-@contextmanager
-def computing(state: Computing) -> Iterator[None]:
-    token = _computing.set(state)
-    try:
-        yield
-    finally:
-        _computing.reset(token)
-
-
-def fast_math() -> bool:
-    """Whether polynomial `exp`, `erf` and the like may stand in for libm's: true at -O2."""
-    return _computing.get().fast_math
-
-
-def fault(message: str, shape: Sequence[Extent], is_bad: Callable[..., Expr]) -> None:
-    """Have the call raise a RelayError if `is_bad` holds at any index of `shape`.
-
-    The kernel runs to its end first, so the compute must also clamp the index or the divisor.
-    """
-    axes = [reduce_axis(extent) for extent in shape] or [reduce_axis(1)]
-    bad = scalar(is_bad(*[axis.var for axis in axes[: len(shape)]])).astype("int32")
-    _computing.get().faults.append((message, compute((), lambda: te.max(bad, axes), "fault")))
+        The kernel runs to its end first, so the compute must also clamp the index or the divisor.
+        """
+        axes = [reduce_axis(extent) for extent in shape] or [reduce_axis(1)]
+        bad = scalar(is_bad(*[axis.var for axis in axes[: len(shape)]])).astype("int32")
+        self.flags.append((message, compute((), lambda: te.max(bad, axes), "fault")))

@@ -1,6 +1,6 @@
 """Real functions on TIR expressions.
 
-libm's are scalar calls, which keep a loop from vectorising. Under `kit.fast_math()`, the common
+libm's are scalar calls, which keep a loop from vectorising. With `fast_math`, the common
 functions of a float32 are polynomials without branches. Their coefficients, constant term first,
 are minimax fits on the intervals named. Narrower floats go through float32, integers through
 float64.
@@ -10,15 +10,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from functools import partial
+from typing import Protocol, TypeAlias
 
 from tvm import tirx
 
-from relay2py.ops import arith, kit
+from relay2py.ops import arith
 from relay2py.ops.arith import add, divide, multiply, reinterpret, select, subtract
 from relay2py.ops.kit import Expr, dtype_of, let
 
 Function: TypeAlias = Callable[[Expr], Expr]
+
+
+class Approximable(Protocol):
+    """A function that has a polynomial form, which `fast_math` allows in place of libm's."""
+
+    def __call__(self, x: Expr, *, fast_math: bool) -> Expr: ...
+
 
 # (e^r - 1) / r for |r| <= ln(2) / 2.
 _EXP = (0.999999702, 0.499991477, 0.166676372, 0.0418979861, 0.00829031784)
@@ -129,7 +137,7 @@ def _sigmoid(x: Expr) -> Expr:
     def ratio(e: Expr) -> Expr:
         return divide(select(arith.less(x, 0), e, 1.0), add(e, 1.0))
 
-    return let(exp_nonpositive(arith.negative(tirx.abs(x))), ratio)
+    return let(exp_nonpositive(arith.negative(tirx.abs(x)), fast_math=True), ratio)
 
 
 def _log(x: Expr) -> Expr:
@@ -161,20 +169,31 @@ def call_libm(name: str, *args: Expr) -> Expr:
     return tirx.call_pure_extern(dtype, name + "f" * (dtype == "float32"), *args)
 
 
-def real(exact: Function, fast: Function | None = None) -> Function:
+def real(function: Function) -> Function:
     """Extend a function of float32 and float64 to every dtype."""
 
     def apply(x: Expr) -> Expr:
         dtype = dtype_of(x)
-        wide = working_dtype(dtype)
-        function = fast if fast and wide == "float32" and kit.fast_math() else exact
-        return arith.cast(let(arith.cast(x, wide), function), dtype)
+        return arith.cast(let(arith.cast(x, working_dtype(dtype)), function), dtype)
 
     return apply
 
 
-def libm(name: str, fast: Function | None = None) -> Function:
-    return real(lambda x: call_libm(name, x), fast)
+def libm(name: str) -> Function:
+    return real(partial(call_libm, name))
+
+
+def _approximable(exact: Function, fast: Function) -> Approximable:
+    """As `real(exact)`, with `fast` for float32 where that is allowed."""
+
+    def apply(x: Expr, *, fast_math: bool) -> Expr:
+        return real(fast if fast_math and working_dtype(dtype_of(x)) == "float32" else exact)(x)
+
+    return apply
+
+
+def _exact_sigmoid(x: Expr) -> Expr:
+    return divide(1.0, add(call_libm("exp", arith.negative(x)), 1.0))
 
 
 def _rounding(function: Function) -> Function:
@@ -188,17 +207,17 @@ def _round(x: Expr) -> Expr:
     return tirx.trunc(add(x, arith.copysign(almost_half, x)))
 
 
-exp = libm("exp", _exp)
+exp = _approximable(partial(call_libm, "exp"), _exp)
 # For softmax and the like: cheaper, as it needs x <= 88 and gives 0 for results under 1e-38.
-exp_nonpositive = libm("exp", _exp_up_to_88)
-erf = libm("erf", _erf)
-tanh = libm("tanh", _tanh)
-log = libm("log", _log)
+exp_nonpositive = _approximable(partial(call_libm, "exp"), _exp_up_to_88)
+erf = _approximable(partial(call_libm, "erf"), _erf)
+tanh = _approximable(partial(call_libm, "tanh"), _tanh)
+log = _approximable(partial(call_libm, "log"), _log)
 log2 = libm("log2")
 log10 = libm("log10")
 sin = libm("sin")
 cos = libm("cos")
-sigmoid = real(lambda x: divide(1.0, add(call_libm("exp", arith.negative(x)), 1.0)), _sigmoid)
+sigmoid = _approximable(_exact_sigmoid, _sigmoid)
 sqrt = real(tirx.sqrt)
 rsqrt = real(lambda x: divide(1.0, tirx.sqrt(x)))
 floor = _rounding(tirx.floor)
@@ -207,15 +226,19 @@ trunc = _rounding(tirx.trunc)
 round_half_away = _rounding(_round)
 
 
-def power(base: Expr, exponent: Expr) -> Expr:
+def power(base: Expr, exponent: Expr, *, fast_math: bool) -> Expr:
     """For floats."""
     base, exponent = arith.operands(base, exponent)
     dtype = dtype_of(base)
     wide = working_dtype(dtype)
     if arith.is_literal(exponent) and exponent.value in (1, 2, 3, 4):
         return real(lambda x: whole_power(x, int(exponent.value)))(base)
-    general = lambda x: call_libm("pow", x, arith.cast(exponent, wide))  # noqa: E731
-    return real(general, _ROOTS.get(exponent.value) if arith.is_literal(exponent) else None)(base)
+
+    def general(x: Expr) -> Expr:
+        return call_libm("pow", x, arith.cast(exponent, wide))
+
+    root = _ROOTS.get(exponent.value) if arith.is_literal(exponent) else None
+    return _approximable(general, root or general)(base, fast_math=fast_math)
 
 
 def whole_power(x: Expr, exponent: int) -> Expr:

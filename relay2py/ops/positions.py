@@ -135,12 +135,15 @@ def all_inside(at: Sequence[Expr], shape: Sequence[Extent]) -> Expr:
 
 
 def fault_outside(
-    over: Sequence[Extent], position: Callable[..., Sequence[Expr]], shape: Sequence[Extent]
+    faults: kit.Faults,
+    over: Sequence[Extent],
+    position: Callable[..., Sequence[Expr]],
+    shape: Sequence[Extent],
 ) -> None:
     """Report a fault unless `position(*at)` is within `shape` at every index of `over`."""
     limits = ", ".join(str(e) if isinstance(e, int) else "?" for e in shape)
     message = f"an index is out of range for {'extent' if len(shape) == 1 else 'extents'} {limits}"
-    kit.fault(message, over, lambda *at: tirx.Not(all_inside(position(*at), shape)))
+    faults.add(message, over, lambda *at: tirx.Not(all_inside(position(*at), shape)))
 
 
 def first_element(tensor: Tensor) -> Expr:

@@ -76,7 +76,14 @@ def scatter_elements_type(
 
 
 def scatter_elements_compute(
-    out: TensorType, data: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str
+    out: TensorType,
+    data: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    *,
+    axis: int,
+    reduction: str,
+    faults: kit.Faults,
 ) -> Tensor:
     axis %= out.rank
     extent, shape = out.shape[axis], kit.shape_of(indices)
@@ -94,7 +101,7 @@ def scatter_elements_compute(
             with loops.when(inside(i, extent)):
                 _update(loops, target, replaced(at, axis, i), new[at], reduction)
 
-    fault_outside(shape, lambda *at: [position(indices(*at))], [extent])
+    fault_outside(faults, shape, lambda *at: [position(indices(*at))], [extent])
     return imperative([out], [data, indices, updates], write, "scatter")[0]
 
 
@@ -139,7 +146,13 @@ def scatter_nd_type(
 
 
 def scatter_nd_compute(
-    out: TensorType, data: Tensor, indices: Tensor, updates: Tensor, *, mode: str
+    out: TensorType,
+    data: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    *,
+    mode: str,
+    faults: kit.Faults,
 ) -> Tensor:
     count, *points = kit.shape_of(indices)
 
@@ -153,7 +166,7 @@ def scatter_nd_compute(
             with loops.when(all_inside(place, out.shape)), loops.grid(out.shape[count:]) as inner:
                 _update(loops, target, [*place, *inner], new[(*at, *inner)], mode)
 
-    fault_outside(points, lambda *at: point(indices, at), out.shape[:count])
+    fault_outside(faults, points, lambda *at: point(indices, at), out.shape[:count])
     return imperative([out], [data, indices, updates], write, "scatter")[0]
 
 
@@ -203,13 +216,13 @@ def invert_permutation_type(data: TensorType) -> TensorType:
     return data
 
 
-def invert_permutation_compute(out: TensorType, data: Tensor) -> Tensor:
+def invert_permutation_compute(out: TensorType, data: Tensor, *, faults: kit.Faults) -> Tensor:
     def write(loops: Loops, order: Buffer, inverse: Buffer) -> None:
         fill_with_zeros(loops, inverse)  # Where the data repeats a value, it also omits one.
         with loops.serial(out.size) as i, loops.when(inside(as_index(order[i]), out.size)):
             loops.store(inverse, [as_index(order[i])], i.astype(out.dtype))
 
-    fault_outside(out.shape, lambda i: [as_index(data[i])], out.shape)
+    fault_outside(faults, out.shape, lambda i: [as_index(data[i])], out.shape)
     return imperative([out], [data], write, "inverse")[0]
 
 

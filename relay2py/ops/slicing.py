@@ -232,7 +232,9 @@ def strided_set_type(
     return data
 
 
-def strided_set_compute(out: TensorType, data: Tensor, v: Tensor, *vectors: Tensor) -> Tensor:
+def strided_set_compute(
+    out: TensorType, data: Tensor, v: Tensor, *vectors: Tensor, faults: kit.Faults
+) -> Tensor:
     begin, end, strides = ([as_index(t[i]) for i in range(int(t.shape[0]))] for t in vectors)
 
     def stored_span(axis: int) -> Span:
@@ -245,9 +247,9 @@ def strided_set_compute(out: TensorType, data: Tensor, v: Tensor, *vectors: Tens
 
     spans = [stored_span(axis) for axis in range(out.rank)]
     moves = every([tirx.NE(kit.index(span.step), kit.index(0)) for span in spans])
-    kit.fault("a stride is 0", (), lambda: tirx.Not(moves))
+    faults.add("a stride is 0", (), lambda: tirx.Not(moves))
     fits = every([kit.index(span.length) <= extent for span, extent in zip(spans, v.shape)])
-    kit.fault("the slice is larger than the value to write", (), lambda: tirx.Not(fits))
+    faults.add("the slice is larger than the value to write", (), lambda: tirx.Not(fits))
 
     def element(*at: Expr) -> Expr:
         source, hits = [], []

@@ -80,7 +80,7 @@ def _product(shape: Tensor, element: Any = as_index) -> Expr:
     return kit.compute((), total, "size")()
 
 
-def _resolved(prev_shape: Tensor, new_shape: Tensor) -> Tensor:
+def _resolved(faults: kit.Faults, prev_shape: Tensor, new_shape: Tensor) -> Tensor:
     """`new_shape` with its -1 worked out."""
 
     def with_inferred(value: Expr, inferred: Expr) -> Expr:
@@ -91,20 +91,20 @@ def _resolved(prev_shape: Tensor, new_shape: Tensor) -> Tensor:
     shape = kit.compute(new_shape.shape, lambda i: with_inferred(new_shape[i], inferred), "shape")
     new_size = _product(shape)
     message = "new_shape must have as many elements as prev_shape"
-    kit.fault(message, (), lambda: tirx.NE(kit.index(size), kit.index(new_size)))
-    kit.fault(
+    faults.add(message, (), lambda: tirx.NE(kit.index(size), kit.index(new_size)))
+    faults.add(
         "new_shape may hold extents and -1 only", shape.shape, lambda i: as_index(shape[i]) < 0
     )
     return shape
 
 
 def sparse_reshape_compute(
-    out: Any, sparse_indices: Tensor, prev_shape: Tensor, new_shape: Tensor
+    out: Any, sparse_indices: Tensor, prev_shape: Tensor, new_shape: Tensor, *, faults: kit.Faults
 ) -> tuple[Tensor, Tensor]:
     """Indices are only numbers here, so Relay has a result for those outside `prev_shape`."""
     indices_type, shape_type = out.fields
     count, new_rank = indices_type.shape
-    shape = _resolved(prev_shape, new_shape)
+    shape = _resolved(faults, prev_shape, new_shape)
 
     def write(loops: Loops, old: Buffer, before: Buffer, after: Buffer, new: Buffer) -> None:
         rank = old.shape[1]

@@ -43,14 +43,16 @@ def _row_count(data: TensorType, indices: TensorType, indptr: TensorType, first_
     return kit.maximum(indptr.size - 1, 0)
 
 
-def _fault_if_malformed(indices: Tensor, indptr: Tensor, columns: Extent) -> None:
+def _fault_if_malformed(
+    faults: kit.Faults, indices: Tensor, indptr: Tensor, columns: Extent
+) -> None:
     def is_bad(row: Expr) -> Expr:
         start, stop = as_index(indptr[row]), as_index(indptr[row + 1])
         return tirx.Not(tirx.And(inside(start, stop + 1), stop <= indices.shape[0]))
 
     message = "indptr must rise from 0 to at most the number of stored elements"
-    kit.fault(message, [indptr.shape[0] - 1], is_bad)
-    fault_outside(indices.shape, lambda i: [as_index(indices[i])], [columns])
+    faults.add(message, [indptr.shape[0] - 1], is_bad)
+    fault_outside(faults, indices.shape, lambda i: [as_index(indices[i])], [columns])
 
 
 @contextmanager
@@ -88,13 +90,15 @@ def sparse_dense_type(
     return TensorType(shape[::-1] if sparse_lhs else shape, dense_data.dtype)
 
 
-def sparse_dense_compute(out: TensorType, *inputs: Tensor, sparse_lhs: bool) -> Tensor:
+def sparse_dense_compute(
+    out: TensorType, *inputs: Tensor, sparse_lhs: bool, faults: kit.Faults
+) -> Tensor:
     count, depth = kit.shape_of(inputs[0])
     stored, *block = kit.shape_of(inputs[1])
     height, width = block or (1, 1)
     rows, columns = kit.shape_of(inputs[3])[0] - 1, depth // kit.maximum(width, 1)
     wide = arith.widened(out.dtype)
-    _fault_if_malformed(inputs[2], inputs[3], columns)
+    _fault_if_malformed(faults, inputs[2], inputs[3], columns)
 
     def write(
         loops: Loops, dense: Buffer, data: Buffer, indices: Buffer, indptr: Buffer, result: Buffer
@@ -165,9 +169,9 @@ def sparse_add_type(
     return dense_data
 
 
-def sparse_add_compute(out: TensorType, *inputs: Tensor) -> Tensor:
+def sparse_add_compute(out: TensorType, *inputs: Tensor, faults: kit.Faults) -> Tensor:
     rows, columns = out.shape
-    _fault_if_malformed(inputs[2], inputs[3], columns)
+    _fault_if_malformed(faults, inputs[2], inputs[3], columns)
 
     def write(
         loops: Loops, dense: Buffer, data: Buffer, indices: Buffer, indptr: Buffer, result: Buffer
@@ -192,9 +196,9 @@ def sparse_transpose_type(
     return TupleType((sparse_data, sparse_indices, sparse_indptr))
 
 
-def sparse_transpose_compute(out: Any, *inputs: Tensor) -> tuple[Tensor, ...]:
+def sparse_transpose_compute(out: Any, *inputs: Tensor, faults: kit.Faults) -> tuple[Tensor, ...]:
     stored, size = out.fields[0].size, out.fields[2].size - 1
-    _fault_if_malformed(inputs[1], inputs[2], size)
+    _fault_if_malformed(faults, inputs[1], inputs[2], size)
 
     def write(loops: Loops, data: Buffer, indices: Buffer, indptr: Buffer, *new: Buffer) -> None:
         """A counting sort by column."""

@@ -6,7 +6,9 @@ rule, and its attributes, with their types and defaults, are the keyword-only on
 `type_rule(*types, **attrs)` gives the result's type. A `?` arrives as a `Sym`, so the rule states
     what must hold with `require`, which becomes a run-time check where it cannot be decided.
 `compute(out, *tensors, **attrs)` gives TE tensors, in tuples as the result has them. `out` is the
-    result's type. There, and in the attributes, each `Sym` has become a TIR expression.
+    result's type. There, and in the attributes, each `Sym` has become a TIR expression. It may
+    also name `fast_math`, which allows polynomials for `exp` and the like, and `faults`, a
+    `kit.Faults` to which it adds its run-time errors.
 `expand(builder, *atoms, **attrs)` rewrites the call into other calls, once shapes and weights are
     known, or returns None to leave it. A `dyn.*` operator expands to its static twin with `Sym`
     attributes; one whose size depends on data computes that size and reads it with `builder.dims`.
@@ -168,19 +170,23 @@ def attrs_of(call: Call) -> dict[str, Any]:
     return OPS[call.op].with_defaults(call.attrs)
 
 
-def run_rule(rule: Rule, args: Sequence[Any], attrs: Attrs) -> Any:
-    wanted = _named_attributes(rule)
-    return rule(*args, **{k: v for k, v in attrs.items() if wanted is None or k in wanted})
+def run_rule(rule: Rule, args: Sequence[Any], attrs: Attrs, **offered: object) -> Any:
+    """Call a rule with the attributes that it takes, and those of `offered` that it names."""
+    named, takes_all = _keywords(rule)
+    given = {name: value for name, value in attrs.items() if takes_all or name in named}
+    return rule(*args, **given, **{name: offered[name] for name in offered.keys() & named})
 
 
 @cache
-def _named_attributes(rule: Rule) -> frozenset[str] | None:
+def _keywords(rule: Rule) -> tuple[frozenset[str], bool]:
+    """The keyword-only parameters of a rule, and whether it has `**attrs`."""
     every = inspect.signature(rule).parameters.values()
-    if any(p.kind is p.VAR_KEYWORD for p in every):
-        return None
-    return frozenset(p.name for p in every if p.kind is p.KEYWORD_ONLY)
+    named = frozenset(p.name for p in every if p.kind is p.KEYWORD_ONLY)
+    return named, any(p.kind is p.VAR_KEYWORD for p in every)
 
 
+# Not an option: where `require` sends its conditions. A type rule's signature is the operator's
+# schema, and its helpers are shared with computes, so it has no parameter that could carry this.
 _undecided: ContextVar[Callable[[Sym, str], None] | None] = ContextVar("undecided", default=None)
 
 

@@ -35,12 +35,11 @@ def attention(site: Site) -> Plan | None:
     every = tilings(site.cpu, scoring.width, size)
     mixing = site.choose("values", [tiling for tiling in every if tiling.width <= size] or every)
     reads = [query, key, value, *[_by_key(mask, queries, scoring.width) for mask in masks]]
-    state = kit.Computing(fast_math=kit.fast_math())
 
     def write(loops: Loops, finish: Finish, *buffers: Buffer) -> None:
         heads, blocks = math.prod(site.attrs["batch"]), ceil_div(queries, scoring.width)
         work = guess(heads) * guess(queries) * guess(keys) * size // site.cpu.lanes
-        with kit.computing(state), loops.parallel(heads * blocks, work) as at:
+        with loops.parallel(heads * blocks, work) as at:
             head, block = pinned(loops, at // blocks), pinned(loops, at % blocks)
             task = _Task(site, loops, scoring, head, block)
             # With room for the softmax to work on a whole number of runs.
@@ -141,7 +140,8 @@ class _Task:
 
         def weigh(flat: Expr, slot: Expr) -> None:
             at = (index(0), flat)
-            loops.store(scores, at, maths.exp_nonpositive(scores[at] - repeated[slot]))
+            shifted = scores[at] - repeated[slot]
+            loops.store(scores, at, maths.exp_nonpositive(shifted, fast_math=self.site.fast_math))
             loops.store(totals, [slot], totals[slot] + scores[at])
 
         runs(loops, 0, ceil_div(keys, together), together * width, weigh)

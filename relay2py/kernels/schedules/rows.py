@@ -23,10 +23,9 @@ def _row_plan(site: Site, speed: int, transform: Callable[..., Row]) -> Plan | N
     if site.attrs["axis"] % site.out.rank != len(outer) or site.out.dtype != "float32":
         return None
     work = math.prod(site.out.shape) // speed
-    state = kit.Computing(fast_math=kit.fast_math())
 
     def write(loops: Loops, finish: Finish, data: Buffer, *others: Buffer) -> None:
-        with kit.computing(state), shared_grid(loops, outer, work) as at:
+        with shared_grid(loops, outer, work) as at:
             result = transform(loops, lambda j: data[*at, j], *others)
             sweep(loops, length, site.cpu.lanes, lambda j, _: finish([*at, j], result(j)))
 
@@ -49,7 +48,7 @@ def softmax(site: Site) -> Plan | None:
         powers = loops.buffer(site.out.shape[-1:], "float32", "powers")
 
         def power(j: Expr) -> Expr:
-            loops.store(powers, [j], maths.exp_nonpositive(shifted(j)))
+            loops.store(powers, [j], maths.exp_nonpositive(shifted(j), fast_math=site.fast_math))
             return powers[j]
 
         share = loops.let(arith.divide(1.0, _sum(site, loops, power)))
@@ -62,8 +61,10 @@ def softmax(site: Site) -> Plan | None:
 def log_softmax(site: Site) -> Plan | None:
     def transform(loops: Loops, row: Row) -> Row:
         shifted = _below_peak(site, loops, row)
-        total = _sum(site, loops, lambda j: maths.exp_nonpositive(shifted(j)))
-        log_total = loops.let(maths.log(total))
+        total = _sum(
+            site, loops, lambda j: maths.exp_nonpositive(shifted(j), fast_math=site.fast_math)
+        )
+        log_total = loops.let(maths.log(total, fast_math=site.fast_math))
         return lambda j: arith.subtract(shifted(j), log_total)
 
     return _row_plan(site, machine.SOFTMAX_ELEMENTS_PER_CYCLE, transform)

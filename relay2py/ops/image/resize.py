@@ -292,13 +292,19 @@ def crop_and_resize_type(
 
 
 def crop_and_resize_compute(
-    out: TensorType, data: Tensor, boxes: Tensor, box_indices: Tensor, **attrs: Any
+    out: TensorType,
+    data: Tensor,
+    boxes: Tensor,
+    box_indices: Tensor,
+    *,
+    faults: kit.Faults,
+    **attrs: Any,
 ) -> Tensor:
     layout, method = parse_layout(attrs["layout"], "NCHW"), Method(attrs["method"].lower())
     batch, _, *sizes = layout.logical_shape(kit.shape_of(data))
     count, _, *targets = logical = layout.logical_shape(out.shape)
     wide = str(data.dtype) if method.name == NEAREST else sampling.blending_dtype(str(data.dtype))
-    fault_outside([count], lambda box: [box_indices(box)], [batch])
+    fault_outside(faults, [count], lambda box: [box_indices(box)], [batch])
 
     def position(axis: int, box: Expr, place: Expr) -> Expr:
         start, end = (arith.cast(boxes(box, i), "float32") for i in (axis, axis + 2))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Literal
 
 from tvm import tirx
@@ -22,10 +21,14 @@ def cross_entropy_type(predictions: TensorType, targets: TensorType) -> TensorTy
     return TensorType((), predictions.dtype)
 
 
-def _cross_entropy_rule(logarithm: Callable[[Expr], Expr]) -> Rule:
-    def cross_entropy_compute(out: TensorType, predictions: Tensor, targets: Tensor) -> Tensor:
+def _cross_entropy_rule(*, with_logits: bool) -> Rule:
+    def cross_entropy_compute(
+        out: TensorType, predictions: Tensor, targets: Tensor, *, fast_math: bool
+    ) -> Tensor:
         def term(*at: Expr) -> Expr:
-            return sums.product(logarithm(sums.widened(predictions(*at))), targets(*at), out.dtype)
+            value = sums.widened(predictions(*at))
+            logit = kit.scalar(value) if with_logits else maths.log(value, fast_math=fast_math)
+            return sums.product(logit, targets(*at), out.dtype)
 
         total = kit.compute((), lambda: sums.total(predictions.shape, term), "total")
         rows = arith.cast(predictions.shape[0], str(total.dtype))
@@ -63,6 +66,7 @@ def nll_loss_compute(
     *,
     reduction: str,
     ignore_index: int,
+    faults: kit.Faults,
 ) -> Tensor:
     classes, shape = kit.shape_of(weights)[0], kit.shape_of(targets)
 
@@ -82,7 +86,7 @@ def nll_loss_compute(
         likelihood = sums.widened(predictions(*at[:1], label(*at), *at[1:]))
         return arith.select(counts(*at), arith.multiply(arith.negative(likelihood), weight(*at)), 0)
 
-    kit.fault(
+    faults.add(
         "a target is neither a class nor ignore_index",
         shape,
         lambda *at: tirx.And(counts(*at), tirx.Not(is_class(*at))),
@@ -96,7 +100,7 @@ def nll_loss_compute(
     return sums.narrowed(kit.compute((), lambda: arith.divide(total(), mass()), "mean"), out.dtype)
 
 
-for _name, _logarithm in (("", maths.log), ("_with_logits", kit.scalar)):
-    _compute = _cross_entropy_rule(_logarithm)
+for _name in ("", "_with_logits"):
+    _compute = _cross_entropy_rule(with_logits=bool(_name))
     define_op(f"nn.cross_entropy{_name}", cross_entropy_type, _compute, fusion=Fusion.REDUCE)
 define_op("nn.nll_loss", nll_loss_type, nll_loss_compute)

@@ -195,7 +195,15 @@ def lrn_type(
 
 
 def lrn_compute(
-    out: TensorType, data: Tensor, *, size: int, axis: int, bias: float, alpha: float, beta: float
+    out: TensorType,
+    data: Tensor,
+    *,
+    size: int,
+    axis: int,
+    bias: float,
+    alpha: float,
+    beta: float,
+    fast_math: bool,
 ) -> Tensor:
     axis %= out.rank
     slide = Slide(out.shape[axis], size, before=size // 2, after=size // 2)
@@ -207,7 +215,8 @@ def lrn_compute(
     energy = kit.compute(out.shape, neighbours, "energy")
 
     def element(*at: Expr) -> Expr:
-        divisor = maths.power(maths.multiply_add(energy(*at), alpha / size, bias), beta)
+        base = maths.multiply_add(energy(*at), alpha / size, bias)
+        divisor = maths.power(base, beta, fast_math=fast_math)
         return arith.cast(arith.divide(sums.widened(data(*at)), divisor), out.dtype)
 
     return kit.compute(out.shape, element, "lrn")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from relay2py.ir import FLOATS, TensorType
 from relay2py.ops import arith, kit, maths
 from relay2py.ops.kit import Expr, Tensor
@@ -21,10 +23,11 @@ def _below_peak(data: Tensor, axis: int) -> Tensor:
     return kit.compute(data.shape, lambda *at: arith.subtract(sums.widened(data(*at)), peak(*at)))
 
 
-def softmax_compute(out: TensorType, data: Tensor, *, axis: int) -> Tensor:
+def softmax_compute(out: TensorType, data: Tensor, *, axis: int, fast_math: bool) -> Tensor:
     axis %= out.rank
     shifted = _below_peak(data, axis)
-    powers = kit.compute(out.shape, lambda *at: maths.exp_nonpositive(shifted(*at)), "exp")
+    exp = partial(maths.exp_nonpositive, fast_math=fast_math)
+    powers = kit.compute(out.shape, lambda *at: exp(shifted(*at)), "exp")
     total = sums.reduced(sums.total, out.shape, [axis], powers)
 
     def element(*at: Expr) -> Expr:
@@ -33,13 +36,12 @@ def softmax_compute(out: TensorType, data: Tensor, *, axis: int) -> Tensor:
     return kit.compute(out.shape, element, "softmax")
 
 
-def log_softmax_compute(out: TensorType, data: Tensor, *, axis: int) -> Tensor:
+def log_softmax_compute(out: TensorType, data: Tensor, *, axis: int, fast_math: bool) -> Tensor:
     axis %= out.rank
     shifted = _below_peak(data, axis)
-    total = sums.reduced(
-        sums.total, out.shape, [axis], lambda *at: maths.exp_nonpositive(shifted(*at))
-    )
-    log_total = sums.per_row(out.shape, [axis], lambda *at: maths.log(total(*at)))
+    exp, log = (partial(f, fast_math=fast_math) for f in (maths.exp_nonpositive, maths.log))
+    total = sums.reduced(sums.total, out.shape, [axis], lambda *at: exp(shifted(*at)))
+    log_total = sums.per_row(out.shape, [axis], lambda *at: log(total(*at)))
 
     def element(*at: Expr) -> Expr:
         return arith.cast(arith.subtract(shifted(*at), log_total(*at)), out.dtype)

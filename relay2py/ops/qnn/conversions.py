@@ -164,7 +164,14 @@ def _simulate(step: Any) -> Any:
     """The compute that applies `step(x, scale, zero_point, dtype)` for the dtype of the code."""
 
     def compute(
-        out: TensorType, data: Tensor, code: Tensor, scale: Tensor, zero_point: Tensor, *, axis: int
+        out: TensorType,
+        data: Tensor,
+        code: Tensor,
+        scale: Tensor,
+        zero_point: Tensor,
+        *,
+        axis: int,
+        faults: kit.Faults,
     ) -> Tensor:
         def is_bad(*at: Expr) -> Expr:
             enabled = arith.greater(code(), 0) & arith.less_equal(code(), max(DTYPE_CODES))
@@ -177,7 +184,7 @@ def _simulate(step: Any) -> Any:
                 result = arith.select(arith.equal(code(), number), step(x, *given, dtype), result)
             return result
 
-        kit.fault("a scale must be greater than zero", kit.shape_of(scale), is_bad)
+        faults.add("a scale must be greater than zero", kit.shape_of(scale), is_bad)
         return kit.compute(out.shape, element, "simulated")
 
     return compute

@@ -54,13 +54,13 @@ def checked_type(data: TensorType, *, low: float, high: float, message: str) -> 
 
 
 def checked_compute(
-    out: TensorType, data: Tensor, *, low: float, high: float, message: str
+    out: TensorType, data: Tensor, *, low: float, high: float, message: str, faults: kit.Faults
 ) -> Tensor:
     def is_bad(*at: Expr) -> Expr:
         inside = arith.greater_equal(data(*at), low) & arith.less_equal(data(*at), high)
         return arith.logical_not(inside)
 
-    kit.fault(message, out.shape, is_bad)
+    faults.add(message, out.shape, is_bad)
     return kit.compute(out.shape, data, "checked")
 
 

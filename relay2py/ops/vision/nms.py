@@ -195,10 +195,16 @@ def _write_indices(
 
 
 def nms_compute(
-    out: Any, data: Tensor, valid_count: Tensor, indices: Tensor, *settings: Tensor, **attrs: Any
+    out: Any,
+    data: Tensor,
+    valid_count: Tensor,
+    indices: Tensor,
+    *settings: Tensor,
+    faults: kit.Faults,
+    **attrs: Any,
 ) -> Tensor | tuple[Tensor, ...]:
     batch, length, _ = kit.shape_of(data)
-    kit.fault(
+    faults.add(
         "valid_count must be between 0 and the number of boxes",
         [batch],
         lambda image: (index(valid_count(image)) < 0) | (index(valid_count(image)) > length),

@@ -65,7 +65,13 @@ Pool: TypeAlias = Callable[[Loops, list[Span], Callable[..., Expr], Buffer], Non
 
 
 def _pool_regions(
-    out: TensorType, data: Tensor, rois: Tensor, attrs: dict[str, Any], pool: Pool, longest: float
+    faults: kit.Faults,
+    out: TensorType,
+    data: Tensor,
+    rois: Tensor,
+    attrs: dict[str, Any],
+    pool: Pool,
+    longest: float,
 ) -> Tensor:
     """`longest` is the most pixels that a bin may span."""
     layout, dtype = attrs["layout"], arith.widened(out.dtype)
@@ -109,7 +115,7 @@ def _pool_regions(
         ("a region's batch index is out of range", has_image),
         ("a region is not finite, or is far too large", is_tame),
     ):
-        kit.fault(message, [count], lambda region, holds=holds: tirx.Not(holds(rois, region)))
+        faults.add(message, [count], lambda region, holds=holds: tirx.Not(holds(rois, region)))
     return imperative([out], [data, rois], write, "regions")[0]
 
 
@@ -137,7 +143,9 @@ def _neighbours(loops: Loops, span: Span, point: Expr) -> tuple[Expr, list[tuple
     return (point >= -1.0) & (point <= size), [(low, 1.0 - weight), (high, weight)]
 
 
-def align_compute(out: TensorType, data: Tensor, rois: Tensor, **attrs: Any) -> Tensor:
+def align_compute(
+    out: TensorType, data: Tensor, rois: Tensor, *, faults: kit.Faults, **attrs: Any
+) -> Tensor:
     ratio, averaging = attrs["sample_ratio"], attrs["mode"] == "avg"
     channels = _logical(attrs["layout"], out.shape)[1]
 
@@ -163,7 +171,7 @@ def align_compute(out: TensorType, data: Tensor, rois: Tensor, **attrs: Any) -> 
                 loops.store(totals, [c], total)
 
     longest = 2 * MAX_COORDINATE if ratio > 0 else float(MAX_SAMPLES)
-    return _pool_regions(out, data, rois, attrs, pool, longest)
+    return _pool_regions(faults, out, data, rois, attrs, pool, longest)
 
 
 define_op("vision.roi_align", align_type, align_compute)
@@ -193,7 +201,9 @@ def _pixel_range(loops: Loops, span: Span) -> tuple[Expr, Expr]:
     return first, held(loops, stop - first)
 
 
-def pool_compute(out: TensorType, data: Tensor, rois: Tensor, **attrs: Any) -> Tensor:
+def pool_compute(
+    out: TensorType, data: Tensor, rois: Tensor, *, faults: kit.Faults, **attrs: Any
+) -> Tensor:
     channels = _logical(attrs["layout"], out.shape)[1]
 
     def pool(loops: Loops, spans: list[Span], pixel: Callable[..., Expr], totals: Buffer) -> None:
@@ -203,7 +213,7 @@ def pool_compute(out: TensorType, data: Tensor, rois: Tensor, **attrs: Any) -> T
         with loops.grid([height, width, channels]) as (y, x, c):
             loops.store(totals, [c], arith.maximum(totals[c], pixel(c, top + y, left + x)))
 
-    return _pool_regions(out, data, rois, attrs, pool, 2 * MAX_COORDINATE)
+    return _pool_regions(faults, out, data, rois, attrs, pool, 2 * MAX_COORDINATE)
 
 
 define_op("vision.roi_pool", pool_type, pool_compute)
