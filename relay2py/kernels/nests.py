@@ -15,8 +15,8 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
+from relay2py.kernels.estimates import guess, guess_size
 from relay2py.kernels.inline import Inliner, Stage, bind_axes, loads_in, substitute
-from relay2py.kernels.stages import estimate
 from relay2py.ops.kit import Expr, Extent, ceil_div, dtype_of, index, minimum, shape_of
 from relay2py.ops.loops import Buffer, Loops
 from relay2py.ops.positions import unravel
@@ -31,7 +31,7 @@ def shared_grid(loops: Loops, shape: Sequence[Extent], work: Extent) -> Iterator
     """Loops over `shape`, with as many outer ones merged into one parallel loop as it needs."""
     long = [axis for axis, e in enumerate(shape) if not (isinstance(e, int) and e == 1)]
     merged = min(1, len(long))
-    while merged < len(long) - 1 and estimate([shape[a] for a in long[:merged]]) < MIN_TASKS:
+    while merged < len(long) - 1 and guess_size([shape[a] for a in long[:merged]]) < MIN_TASKS:
         merged += 1
     outer, inner = [shape[a] for a in long[:merged]], [shape[a] for a in long[merged:]]
     with loops.parallel(math.prod(outer), work) as task:
@@ -65,10 +65,10 @@ class Reduction:
     def write(self) -> None:
         if 0 in [e for e in self.shape if isinstance(e, int)]:
             return
-        long = [axis for axis, e in enumerate(self.shape) if estimate([e]) > 1]
+        long = [axis for axis, e in enumerate(self.shape) if guess(e) > 1]
         across = self._contiguous_reads(self.op.axis[long[-1]]) if long else -1
         along = self._contiguous_reads(self.reduce.axis[-1]) if self.extents else 0
-        length = estimate(self.extents[-1:])
+        length = guess_size(self.extents[-1:])
         if across > 0 and (across >= along or length < PARTIAL_SUMS):
             self._across_rows(long[-1])
         else:
@@ -86,7 +86,7 @@ class Reduction:
         for load in loads_in(self.reduce.source):
             seen.clear()
             source, *at = load.args
-            varying = [i for i, extent in zip(at, source.shape) if estimate([extent]) > 1]
+            varying = [i for i, extent in zip(at, source.shape) if guess(extent) > 1]
             tvm_ffi.structural_map(varying[-1:], (tvm.ir.Var, note))
             count += any(var.same_as(axis.var) for var in seen)
         return count

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -10,15 +9,10 @@ from typing import Any
 import tvm_ffi
 from tvm import te, tirx
 
+from relay2py.kernels.estimates import guess, guess_size
 from relay2py.kernels.inline import Stage, is_load, loads_in, read_by
-from relay2py.ops.kit import Extent
 
-ASSUMED_EXTENT = 64  # For weighing a symbolic extent.
 MAX_INLINE_DEPTH = 32  # The inliner recurses through TVM's C++.
-
-
-def estimate(shape: Sequence[Extent]) -> int:
-    return math.prod(int(e) if isinstance(e, int | tirx.IntImm) else ASSUMED_EXTENT for e in shape)
 
 
 def in_order(roots: Sequence[Stage], inputs_of: Callable[[Stage], list[Stage]]) -> list[Stage]:
@@ -55,11 +49,11 @@ def choose_stored(
         body, own = op.body[tensor.value_index], reads.pop(tensor, {})
         loads = loads_in(body.source if is_reduction(op) else [body])
         free = isinstance(body, tirx.IntImm | tirx.FloatImm) or (is_load(body) and len(own) <= 4)
-        repeated = sum(own.values()) > estimate(tensor.type.shape) or len(own) > 4
+        repeated = sum(own.values()) > guess_size(tensor.type.shape) or len(own) > 4
         if is_reduction(op) or (repeated and not free) or depth[tensor] > MAX_INLINE_DEPTH:
             stored.add(tensor)
         if tensor in stored:
-            steps = estimate([axis.dom.extent for axis in (*op.axis, *op.reduce_axis)])
+            steps = guess_size([axis.dom.extent for axis in (*op.axis, *op.reduce_axis)])
             own, depth[tensor] = {(tensor,): steps}, 0
         for load in loads:
             source, at = read_by(load)
@@ -71,7 +65,7 @@ def choose_stored(
 
 def _is_identity(axes: Sequence[Any], at: Sequence[Any]) -> bool:
     return len(axes) == len(at) and all(
-        i.same_as(axis.var) or estimate([axis.dom.extent]) == 1 for axis, i in zip(axes, at)
+        i.same_as(axis.var) or guess(axis.dom.extent) == 1 for axis, i in zip(axes, at)
     )
 
 

@@ -10,9 +10,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from relay2py.kernels.estimates import guess
 from relay2py.kernels.schedules import machine
-from relay2py.kernels.schedules.sweeps import aligned, larger, pinned, runs
-from relay2py.kernels.schedules.tile import Tiling, guess, tilings
+from relay2py.kernels.schedules.gemm.tile import Tiling, tilings
+from relay2py.kernels.schedules.indices import opaque
+from relay2py.kernels.schedules.sweeps import larger, runs
+from relay2py.kernels.schedules.vectors import aligned_buffer
 from relay2py.kernels.site import Finish, Plan, Site, schedule
 from relay2py.ops import arith, kit, maths
 from relay2py.ops.attention import head_index, mask_index, masked, within
@@ -40,10 +43,12 @@ def attention(site: Site) -> Plan | None:
         heads, blocks = math.prod(site.attrs["batch"]), ceil_div(queries, scoring.width)
         work = guess(heads) * guess(queries) * guess(keys) * size // site.cpu.lanes
         with loops.parallel(heads * blocks, work) as at:
-            head, block = pinned(loops, at // blocks), pinned(loops, at % blocks)
+            head, block = opaque(loops, at // blocks), opaque(loops, at % blocks)
             task = _Task(site, loops, scoring, head, block)
             # With room for the softmax to work on a whole number of runs.
-            scores = aligned(loops, [keys + machine.CHAINS, scoring.width], "float32", "scores")
+            scores = aligned_buffer(
+                loops, [keys + machine.CHAINS, scoring.width], "float32", "scores"
+            )
             peaks = task.score(scores, buffers[0], buffers[1], buffers[3:])
             shares = task.exponentiate(scores, peaks)
             task.mix(mixing, scores, shares, buffers[2], finish)
@@ -90,7 +95,7 @@ class _Task:
         """The block's queries, scaled, as `[element, query]`."""
         loops, width = self.loops, self.scoring.width
         _, length, _, size = kit.shape_of(query)
-        result = aligned(loops, [size, width], "float32", "queries")
+        result = aligned_buffer(loops, [size, width], "float32", "queries")
         whole = kit.same(length, self.site.out.shape[1]) and kit.same(length % width, 0)
         with loops.serial(size) as k, loops.vector(width) as j:
             row = self.block * width + j

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from tvm import tirx
 
+from relay2py.kernels.estimates import guess
 from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.product import Product
 from relay2py.kernels.schedules.sweeps import runs, sweep
-from relay2py.kernels.schedules.tile import guess
 from relay2py.kernels.schedules.vectors import span
 from relay2py.kernels.site import Finish, Plan, Site
 from relay2py.ops import arith, kit

@@ -16,7 +16,6 @@ MAX_VECTORS = 8
 EARLY_LOADS = 3  # Registers that LLVM fills ahead of their use on Arm.
 OFFERED_TILES = 4
 TOLERATED_OVERLAP = 0.03  # The share of rows that may be computed twice, to keep the code small.
-ASSUMED_EXTENT = 192  # For weighing a symbolic extent. Most tiles divide it.
 
 # Convolutions. Where there are several values, tuning tries them, and the first is the default.
 WORD_BYTES = 4

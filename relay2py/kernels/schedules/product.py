@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from relay2py.kernels.estimates import guess
 from relay2py.kernels.schedules import machine
-from relay2py.kernels.schedules.tile import guess
 from relay2py.kernels.site import Site
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent, Tensor, index

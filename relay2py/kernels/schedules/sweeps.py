@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
-from tvm import tirx
+from collections.abc import Callable
 
 from relay2py.kernels.schedules import machine
-from relay2py.ops import arith, kit
+from relay2py.ops import arith
 from relay2py.ops.kit import Expr, Extent, index
-from relay2py.ops.loops import Buffer, Loops, declare
+from relay2py.ops.loops import Loops
 
 
 def sweep(loops: Loops, length: Extent, lanes: int, write: Callable[[Expr, Expr], None]) -> None:
@@ -66,15 +64,3 @@ def reduce_run(
 def larger(value: Expr, best: Expr) -> Expr:
     """One instruction, which skips a NaN `value`. In a softmax, `exp` passes that NaN on."""
     return arith.let_both(value, best, lambda x, y: arith.select(arith.greater(x, y), x, y))
-
-
-def pinned(loops: Loops, value: Extent) -> Extent:
-    """As `loops.let`, but TVM cannot see through it. Proving bounds of nested quotients is slow."""
-    return value if isinstance(value, int) else loops.let(loops.cell(value).value)
-
-
-def aligned(loops: Loops, shape: Sequence[Extent], dtype: str, name: str) -> Buffer:
-    """Scratch that starts on a cache line. On the stack, TVM aligns to 16 bytes at most."""
-    buffer = declare([kit.maximum(extent, 1) for extent in shape], dtype, name)
-    loops.add(tirx.AllocBuffer(buffer))
-    return buffer

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from tvm import tirx
 
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent, index
-from relay2py.ops.loops import Buffer, Loops
+from relay2py.ops.loops import Buffer, Loops, declare
 from relay2py.ops.positions import flat_position
 
 
@@ -78,3 +78,10 @@ def prefetch(loops: Loops, buffer: Buffer, offset: Expr) -> None:
     loops.add(
         tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", address, read, into_l2, data))
     )
+
+
+def aligned_buffer(loops: Loops, shape: Sequence[Extent], dtype: str, name: str) -> Buffer:
+    """Scratch that starts on a cache line. On the stack, TVM aligns to 16 bytes at most."""
+    buffer = declare([kit.maximum(extent, 1) for extent in shape], dtype, name)
+    loops.add(tirx.AllocBuffer(buffer))
+    return buffer

@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from relay2py.base.dtypes import itemsize
+from relay2py.kernels.estimates import guess, guess_work
 from relay2py.kernels.schedules import machine
-from relay2py.kernels.schedules.order import guess_work, split_task
-from relay2py.kernels.schedules.tile import guess, window_start
+from relay2py.kernels.schedules.indices import split_task, window_start
 from relay2py.kernels.schedules.vectors import Register, lanes_inside, lanes_loop, prefetch
 from relay2py.kernels.site import Site
 from relay2py.ops import kit

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from relay2py.kernels.schedules import machine
-from relay2py.kernels.schedules.arithmetic import Arithmetic
+from relay2py.kernels.schedules.gemm.arithmetic import Arithmetic
 from relay2py.kernels.site import Finish
 from relay2py.ops import arith, kit
 from relay2py.ops.kit import Expr, Extent, Tensor

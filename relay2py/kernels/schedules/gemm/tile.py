@@ -1,19 +1,7 @@
-"""The register-tiled matrix product that convolutions and dense layers are made of.
+"""The micro-kernel: one tile of a product, summed in registers, and the choice of its shape.
 
-    tiling = site.choose("tile", tilings(site.cpu, rows, columns))
-    packed = tiling.pack([], [depth], lambda k, column: weight[column, k])
-    ...
-    with loops.serial(tiling.panels) as panel, loops.serial(tiling.strips) as strip:
-        tiling.multiply(
-            loops, strip, panel, [depth],
-            left=lambda row: lambda k: data[row, k],
-            right=lambda k, j: packed[panel, k, j],
-            finish=lambda row, column, value: finish([row, column], value),
-        )
-
-The result is cut into strips of rows and panels of columns, and a tile is where two cross. Where
-an extent does not divide, the last strip or panel moves back to overlap its neighbour, so every
-tile is whole and nothing is read out of bounds. The overlap is stored twice, with equal values.
+Where an extent does not divide, the last strip or panel moves back to overlap its neighbour, so
+every tile is whole and nothing is read out of bounds. The overlap is stored twice.
 """
 
 from __future__ import annotations
@@ -27,13 +15,14 @@ from typing import TypeAlias
 
 from tvm import tirx
 
+from relay2py.kernels.estimates import guess
 from relay2py.kernels.schedules import machine
-from relay2py.kernels.schedules.arithmetic import FLOAT32, Arithmetic
-from relay2py.kernels.schedules.sweeps import pinned
+from relay2py.kernels.schedules.gemm.arithmetic import FLOAT32, Arithmetic
+from relay2py.kernels.schedules.indices import opaque, window_start
 from relay2py.kernels.schedules.vectors import Register, lanes_loop, span, vector_of
 from relay2py.kernels.target import Cpu
 from relay2py.ops import kit
-from relay2py.ops.kit import Expr, Extent, Tensor, ceil_div, index
+from relay2py.ops.kit import Expr, Extent, Tensor, ceil_div
 from relay2py.ops.loops import Loops
 
 # `left(row)(*steps)`. The first call is made outside the reduction, and may `let` addresses.
@@ -42,21 +31,9 @@ Left: TypeAlias = Callable[[Expr], Callable[..., Expr]]
 Right: TypeAlias = Callable[..., Expr]
 # `finish(row, column, value)`.
 Store: TypeAlias = Callable[[Expr, Expr, Expr], None]
-Totals: TypeAlias = list[list[Register]]
-
-
-def guess(extent: Extent) -> int:
-    """An extent for cost models: itself if it is static."""
-    return extent if isinstance(extent, int) else machine.ASSUMED_EXTENT
-
-
-def window_start(position: Expr, size: int, extent: Extent) -> Expr:
-    """Where the `position`th run of `size` starts, if the last one moves back to stay in range."""
-    if isinstance(extent, int) and extent <= size:
-        return index(0)
-    if isinstance(extent, int) and extent % size == 0:
-        return position * size
-    return kit.minimum(position * size, kit.maximum(extent - size, 0))
+Totals: TypeAlias = list[list[Register]]  # By row, then by vector.
+# `accumulate(rows)` adds the loops that sum one tile of these rows.
+Accumulate: TypeAlias = Callable[[Sequence[Expr]], Totals]
 
 
 @dataclass(frozen=True)
@@ -134,31 +111,21 @@ class Tiling:
         left: Left,
         right: Right,
         finish: Store,
-        unroll: int = 1,
-        each_step: Callable[..., None] | None = None,
     ) -> None:
-        """One tile: the sum over the grid of `steps` of `left` times `right`, then `finish`.
+        """One whole tile, for a product so small that it needs no blocking."""
+        accumulate = partial(self.accumulate, loops, steps=steps, left=left, right=right)
+        self.write(loops, strip, panel, accumulate, finish)
 
-        A pass of the innermost loop takes `unroll` steps, which must divide their count.
-        `each_step(*steps)` may add statements to it, such as a prefetch.
-        """
+    def write(
+        self, loops: Loops, strip: Expr, panel: Expr, accumulate: Accumulate, finish: Store
+    ) -> None:
+        """Find a tile's rows and columns, have it summed, and `finish` each element."""
         first, column = loops.let(self.first_row(strip)), loops.let(self.first_column(panel))
-        name = loops.let if isinstance(self.rows, int) else partial(pinned, loops)
-        zero = kit.const(0, self.arithmetic.dtype)
+        name = loops.let if isinstance(self.rows, int) else partial(opaque, loops)
 
         def write(height: int) -> None:
             rows = [name(self._clamped(first + i)) for i in range(height)]
-            readers = [left(row) for row in rows]
-            totals = [
-                [Register(loops, zero, self.lanes) for _ in range(self.vectors)] for _ in rows
-            ]
-            with loops.grid([*steps[:-1], steps[-1] // unroll]) as (*outer, last):
-                if each_step:
-                    each_step(*outer, last * unroll)
-                with loops.unrolled(unroll) if unroll > 1 else nullcontext(0) as step:
-                    at = (*outer, last * unroll + step)
-                    self._add(loops, totals, [read(*at) for read in readers], partial(right, *at))
-            self._store(loops, totals, rows, column, finish)
+            self._store_within(loops, accumulate(rows), rows, column, finish)
 
         if self.short_strips:
             with loops.when(strip < self.strips - self.short_strips):
@@ -167,6 +134,46 @@ class Tiling:
                 write(self.height - 1)
         else:
             write(self.height)
+
+    def accumulate(
+        self,
+        loops: Loops,
+        rows: Sequence[Expr],
+        steps: Sequence[Extent],
+        left: Left,
+        right: Right,
+        unroll: int = 1,
+        each_pass: Callable[..., None] | None = None,
+    ) -> Totals:
+        """The sums of `left` times `right` over the grid of `steps`.
+
+        A pass of the innermost loop takes `unroll` steps, which must divide their count.
+        `each_pass(*steps)` may add statements to it, such as a prefetch.
+        """
+        readers, zero = [left(row) for row in rows], kit.const(0, self.arithmetic.dtype)
+        totals = [[Register(loops, zero, self.lanes) for _ in range(self.vectors)] for _ in rows]
+        with loops.grid([*steps[:-1], steps[-1] // unroll]) as (*outer, last):
+            if each_pass:
+                each_pass(*outer, last * unroll)
+            with loops.unrolled(unroll) if unroll > 1 else nullcontext(0) as step:
+                at = (*outer, last * unroll + step)
+                self._add(loops, totals, [read(*at) for read in readers], partial(right, *at))
+        return totals
+
+    def store(
+        self,
+        loops: Loops,
+        totals: Totals,
+        rows: Sequence[Expr],
+        column: Expr,
+        width: int,
+        finish: Store,
+    ) -> None:
+        """`finish` the first `width` sums of each row, as the columns from `column` on."""
+        for row, registers in zip(rows, totals):
+            for j, total in zip(range(0, width, self.lanes), registers):
+                with lanes_loop(loops, min(self.lanes, width - j)) as lane:
+                    finish(row, column + j + lane, total[lane])
 
     def _clamped(self, row: Expr) -> Expr:
         return row if isinstance(self.rows, int) else kit.minimum(row, self.rows - 1)
@@ -183,20 +190,15 @@ class Tiling:
     def _vector_starts(self) -> range:
         return range(0, self.width, self.lanes)
 
-    def _store(
+    def _store_within(
         self, loops: Loops, totals: Totals, rows: list[Expr], column: Expr, finish: Store
     ) -> None:
-        def store(width: int) -> None:
-            for row, registers in zip(rows, totals):
-                for j, total in zip(range(0, width, self.lanes), registers):
-                    with lanes_loop(loops, min(self.lanes, width - j)) as lane:
-                        finish(row, column + j + lane, total[lane])
-
+        """As `store`, but a result may be narrower than one tile."""
         if isinstance(self.columns, int):
-            store(min(self.columns, self.width))
+            self.store(loops, totals, rows, column, min(self.columns, self.width), finish)
             return
         with loops.when(self.columns >= self.width):
-            store(self.width)
+            self.store(loops, totals, rows, column, self.width, finish)
         with loops.otherwise():
             sums = loops.buffer([len(rows), self.width], self.arithmetic.dtype, "sums")
             for i, registers in enumerate(totals):
@@ -213,7 +215,7 @@ def tilings(
     found = []
     for vectors in range(1, min(machine.MAX_VECTORS, math.ceil(guess(columns) / cpu.lanes)) + 1):
         for height in range(1, min(machine.MAX_HEIGHT, guess(rows)) + 1):
-            # Beside the totals: the panel's row, unless each vector is used once, and a broadcast.
+            # Other registers hold a broadcast and a row of the panel, or for one row, one vector.
             operands = (vectors if height > 1 else 1) + 1 + arithmetic.temporaries
             operands += 0 if cpu.is_x86 else machine.EARLY_LOADS
             if height * vectors + operands <= cpu.registers:

@@ -17,20 +17,17 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
+from relay2py.kernels.estimates import guess_work
 from relay2py.kernels.schedules import machine
-from relay2py.kernels.schedules.arithmetic import FLOAT32
-from relay2py.kernels.schedules.convolution import Convolution, is_channels_last
-from relay2py.kernels.schedules.order import (
-    Order,
-    choose_order,
-    guess_work,
-    product_cycles,
-    split_task,
-)
-from relay2py.kernels.schedules.sweeps import aligned, pinned
-from relay2py.kernels.schedules.tile import Tiling, tilings, window_start
-from relay2py.kernels.schedules.transforms import F2, F4, TAPS, Transform
-from relay2py.kernels.schedules.vectors import lanes_inside, prefetch
+from relay2py.kernels.schedules.conv.problem import Convolution, is_channels_last
+from relay2py.kernels.schedules.conv.transforms import F2, F4, TAPS, Transform
+from relay2py.kernels.schedules.gemm.arithmetic import FLOAT32
+from relay2py.kernels.schedules.gemm.blocking import Blocking, convolution_blocking, product_cycles
+from relay2py.kernels.schedules.gemm.driver import Gemm
+from relay2py.kernels.schedules.gemm.tasks import tile_tasks
+from relay2py.kernels.schedules.gemm.tile import Tiling, tilings
+from relay2py.kernels.schedules.indices import opaque, split_task, window_start
+from relay2py.kernels.schedules.vectors import aligned_buffer, lanes_inside, prefetch
 from relay2py.kernels.schedules.windows import fetch_share, reads_data
 from relay2py.kernels.site import Finish, Plan, Site
 from relay2py.ops import kit
@@ -122,20 +119,22 @@ class Winograd:
 
     def plan(self) -> Plan:
         tiling, points = self.site.choose("tile", self._tilings()), self.transform.points
-        order = choose_order(self.site, tiling, points, [self.problem.conv.in_channels], apart=True)
-        fetch = self.site.choose("prefetch points", [not self.own, self.own])
         conv = self.problem.conv
+        blocking = convolution_blocking(
+            self.site, tiling, points, [conv.in_channels], within_part=True
+        )
+        fetch = self.site.choose("prefetch points", [not self.own, self.own])
         image = math.prod(self.problem.likely_places) * conv.out_channels * machine.WORD_BYTES
         pixels = image > machine.L2_BYTES // 2 and is_channels_last(conv.out_layout)
         pixels = pixels and self.site.choose("prefetch results", [True, False])
 
         def write(loops: Loops, finish: Finish, data: Buffer, packed: Buffer) -> None:
             batches = ceil_div(self.patches, self.batch)
-            work = guess_work(batches * order.work) if self.own else 0
+            work = guess_work(batches * blocking.work) if self.own else 0
             with loops.parallel(batches, work) as batch:
                 first = loops.let(window_start(batch, self.batch, self.patches))
                 _Batch(self, loops, first, prefetch=fetch, pixels=pixels).write(
-                    order, data, packed, finish
+                    blocking, data, packed, finish
                 )
 
         return Plan([self.problem.channels_last(padded=False), self._weights(tiling)], write)
@@ -170,7 +169,7 @@ class _Batch:
         self.transform, self.conv = plan.transform, plan.problem.conv
         self.lanes = plan.site.cpu.lanes
 
-    def write(self, order: Order, data: Buffer, packed: Buffer, finish: Finish) -> None:
+    def write(self, blocking: Blocking, data: Buffer, packed: Buffer, finish: Finish) -> None:
         loops, depth, width = self.loops, self.conv.in_channels, self.conv.out_channels
         inputs, products = self._scratch(depth), self._scratch(width)
 
@@ -181,13 +180,14 @@ class _Batch:
             loops.store(products, [point, patch * width + column], total)
 
         self._transform_inputs(data, inputs)
-        order.write(loops, packed, left, store, threads=not self.plan.own)
+        tasks = tile_tasks(loops, blocking, store, threads=not self.plan.own)
+        Gemm(loops, blocking, left, packed).write(tasks)
         self._transform_outputs(products, finish)
 
     def _scratch(self, channels: int) -> Buffer:
         # An odd number of lines apart, or all points of a patch would fall in a few cache sets.
         lines = ceil_div(self.plan.batch * channels, machine.LINE_WORDS) | 1
-        return aligned(
+        return aligned_buffer(
             self.loops, [self.transform.points, lines * machine.LINE_WORDS], "float32", "points"
         )
 
@@ -201,9 +201,9 @@ class _Batch:
             if not isinstance(plan.patches, int):
                 patch = kit.minimum(patch, plan.patches - 1)
             n, *corner = split_task(
-                loops, pinned(loops, patch), _patch_grid(plan.problem, self.transform)
+                loops, opaque(loops, patch), _patch_grid(plan.problem, self.transform)
             )
-            yield i, pinned(loops, n), [pinned(loops, at * self.transform.outputs) for at in corner]
+            yield i, opaque(loops, n), [opaque(loops, at * self.transform.outputs) for at in corner]
 
     @contextmanager
     def _each_vector(
@@ -245,7 +245,7 @@ class _Batch:
         for step in range(self.transform.inputs):
             at = corner + step - slide.before
             found.append(
-                (at, None) if step in safe else (pinned(self.loops, clamp(at, slide.size)), at)
+                (at, None) if step in safe else (opaque(self.loops, clamp(at, slide.size)), at)
             )
         return found
 

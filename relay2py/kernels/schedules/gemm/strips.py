@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from relay2py.kernels.schedules.sweeps import pinned
+from relay2py.kernels.schedules.indices import opaque
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent, ceil_div, index
 from relay2py.ops.loops import Loops
@@ -22,9 +22,9 @@ class Strips:
 
     @classmethod
     def of(cls, loops: Loops, rows: Extent, limit: int) -> Strips:
-        count = pinned(loops, ceil_div(rows, limit))
+        count = opaque(loops, ceil_div(rows, limit))
         divisor = kit.maximum(count, 1)
-        low, taller = pinned(loops, rows // divisor), pinned(loops, rows % divisor)
+        low, taller = opaque(loops, rows // divisor), opaque(loops, rows % divisor)
         if isinstance(rows, int):
             heights = {low, low + bool(taller)}
         else:  # All but a few lengths need only the two tallest.
@@ -36,7 +36,7 @@ class Strips:
         if len(self.heights) == 1:
             return loops.let(strip * self.low), self.heights[0]
         row = strip * self.low + kit.minimum(strip, self.taller)
-        return pinned(loops, row), pinned(loops, index(strip < self.taller) + self.low)
+        return opaque(loops, row), opaque(loops, index(strip < self.taller) + self.low)
 
     def cases(self, loops: Loops, row: Expr, height: Extent) -> Iterator[list[Expr]]:
         """The rows of each tile, inside the branch that picks it. Spare rows repeat the last."""

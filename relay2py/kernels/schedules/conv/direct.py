@@ -11,10 +11,14 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from relay2py.kernels.estimates import guess
 from relay2py.kernels.schedules import machine
-from relay2py.kernels.schedules.convolution import Convolution, is_channels_last
-from relay2py.kernels.schedules.order import choose_order, divisors, product_cycles
-from relay2py.kernels.schedules.tile import Tiling, guess, tilings
+from relay2py.kernels.schedules.conv.problem import Convolution, is_channels_last
+from relay2py.kernels.schedules.gemm.blocking import convolution_blocking, product_cycles
+from relay2py.kernels.schedules.gemm.driver import Gemm
+from relay2py.kernels.schedules.gemm.tasks import tile_tasks
+from relay2py.kernels.schedules.gemm.tile import Tiling, tilings
+from relay2py.kernels.schedules.indices import divisors
 from relay2py.kernels.schedules.vectors import flat
 from relay2py.kernels.site import Finish, Plan, Site
 from relay2py.ops import kit
@@ -33,7 +37,7 @@ class Direct:
 
     @property
     def words(self) -> Extent:
-        """How many hold the input channels of one group."""
+        """The words that hold the input channels of one group."""
         return self.problem.arithmetic.words(self.problem.conv.in_per_group)
 
     def _tilings(self) -> list[Tiling]:
@@ -53,7 +57,7 @@ class Direct:
         tiling = self.site.choose("tile", self._tilings())
         data = problem.channels_last(padded=True)
         steps, strides = self._reduction(kit.shape_of(data))
-        order = choose_order(self.site, tiling, problem.parts, steps)
+        blocking = convolution_blocking(self.site, tiling, problem.parts, steps)
 
         large = guess(tiling.rows) * guess(tiling.columns) * machine.WORD_BYTES > machine.L2_BYTES
         in_rows = problem.parts == 1 and is_channels_last(conv.out_layout)
@@ -76,7 +80,8 @@ class Direct:
             def store(part: Expr, row: Expr, column: Expr, total: Expr) -> None:
                 problem.store(loops, finish, unravel(row, places), part, column, total)
 
-            order.write(loops, packed, left, store, results=finish.streams if fetch else ())
+            results = finish.streams if fetch else ()
+            Gemm(loops, blocking, left, packed, results).write(tile_tasks(loops, blocking, store))
 
         return Plan([data, tiling.pack([problem.parts], [*conv.taps, self.words], weight)], write)
 

@@ -1,0 +1,1 @@
+"""Schedules of convolutions: direct, Winograd and depthwise, and the choice among them."""

@@ -1,0 +1,62 @@
+"""Convolutions of any rank and layout: the choice of algorithm."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from relay2py.kernels.schedules.conv.depthwise import depthwise_plan, is_depthwise
+from relay2py.kernels.schedules.conv.direct import Direct
+from relay2py.kernels.schedules.conv.problem import Convolution, Phases
+from relay2py.kernels.schedules.conv.winograd import Winograd, winograd_options
+from relay2py.kernels.schedules.gemm.arithmetic import Arithmetic, arithmetic_for
+from relay2py.kernels.site import Plan, Site, schedule
+from relay2py.ops import arith, kit
+from relay2py.ops.layouts import parse_layout
+from relay2py.ops.nn.conv import conv_geometry
+from relay2py.ops.nn.conv_transpose import transposed_geometry
+from relay2py.ops.positions import is_just
+
+
+@schedule(
+    "nn.conv1d",
+    "nn.conv2d",
+    "nn.conv3d",
+    "nn.contrib_conv2d_NCHWc",
+    "nn.contrib_depthwise_conv2d_NCHWc",
+)
+def convolution(site: Site) -> Plan | None:
+    data, weight = site.inputs
+    if (arithmetic := _arithmetic(site)) is None:
+        return None
+    conv = conv_geometry(_rank(site), kit.shape_of(data), kit.shape_of(weight), **site.attrs)
+    problem = Convolution(
+        conv, data, lambda *at: weight(*conv.weight_index(*at)), arithmetic, site.out.dtype
+    )
+    if is_depthwise(site, problem):
+        return depthwise_plan(site, replace(problem, arithmetic=Arithmetic(arithmetic.dtype)))
+    options: list[Direct | Winograd] = [Direct(site, problem), *winograd_options(site, problem)]
+    return site.choose("algorithm", sorted(options, key=lambda option: option.cycles())).plan()
+
+
+@schedule("nn.conv1d_transpose", "nn.conv2d_transpose", "nn.conv3d_transpose")
+def transposed_convolution(site: Site) -> Plan | None:
+    data, weight = site.inputs
+    if (arithmetic := _arithmetic(site)) is None:
+        return None
+    whole = transposed_geometry(_rank(site), kit.shape_of(data), kit.shape_of(weight), **site.attrs)
+    weights = partial(whole.phase_weight, weight)
+    return Direct(
+        site, Phases(whole.phases, data, weights, arithmetic, site.out.dtype, whole)
+    ).plan()
+
+
+def _rank(site: Site) -> int:
+    return len(parse_layout(site.attrs["data_layout"]).order) - 2
+
+
+def _arithmetic(site: Site) -> Arithmetic | None:
+    if any(is_just(extent, 0) for tensor in site.inputs for extent in kit.shape_of(tensor)):
+        return None
+    left, right = (str(tensor.dtype) for tensor in site.inputs)
+    return arithmetic_for(site.cpu, left, right, arith.widened(site.out.dtype))

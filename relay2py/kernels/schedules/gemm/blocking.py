@@ -1,0 +1,146 @@
+"""How a product is cut into tasks whose operands stay in cache, and the choice of those sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from relay2py.kernels.estimates import guess, guess_size, guess_work
+from relay2py.kernels.schedules import machine
+from relay2py.kernels.schedules.gemm.tile import Tiling
+from relay2py.kernels.schedules.indices import divides
+from relay2py.kernels.site import Site
+from relay2py.ops.kit import Expr, Extent, ceil_div
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """For `parts` products of one shape. The right operand is packed in the order in which it is
+    read, `[block, chunk, panel of the block, *steps, column]`, and so arrives as one stream."""
+
+    tiling: Tiling
+    parts: Extent
+    steps: Sequence[Extent]  # The loops of the reduction within one chunk. Chunks divide the first.
+    chunks: int
+    panels: int  # In a block.
+    strips: Extent  # Those that reuse a chunk of a panel while it is in cache.
+    unroll: int
+    prefetch: bool
+
+    @property
+    def block_width(self) -> int:
+        return self.panels * self.tiling.width
+
+    @property
+    def chunk_words(self) -> Extent:
+        return math.prod(self.steps) * self.tiling.width
+
+    @property
+    def work(self) -> int:
+        """Roughly in cycles."""
+        tiling = self.tiling
+        tiles = self.parts * tiling.panels * tiling.strips * self.chunks
+        return guess_work(tiles * self.chunk_words * tiling.height // tiling.lanes)
+
+    def position(self, block: Expr, chunk: Expr, panel: Expr) -> Expr:
+        """Where a chunk of a panel lies in the packed operand, in units of `chunk_words`."""
+        return (block * self.chunks + chunk) * self.panels + panel
+
+
+def convolution_blocking(
+    site: Site, tiling: Tiling, parts: int, steps: Sequence[Extent], *, within_part: bool = False
+) -> Blocking:
+    """Blocks of panels that fit in L2, or else chunks of one panel.
+
+    `within_part` stops a block from spanning parts, for those whose left operands lie far apart.
+    """
+    panel_bytes = max(guess_size(steps), 1) * tiling.width * machine.WORD_BYTES
+    panels, strips = parts * guess(tiling.panels), ceil_div(guess(tiling.rows), tiling.height)
+    most_tiles = max(panels * strips // machine.CONVOLUTION_TASKS, 1)  # In a task.
+    block, chunks, group = 1, 1, tiling.strips
+    if isinstance(tiling.panels, int):
+        chunks = site.choose("chunks", _chunk_counts(steps[0], panel_bytes) if strips > 1 else [1])
+    if chunks > 1:
+        steps = [steps[0] // chunks, *steps[1:]]
+        group = ceil_div(strips, ceil_div(strips, min(most_tiles, machine.MAX_GROUP)))
+    elif isinstance(tiling.panels, int):
+        # Each block reads all rows again, so where those are many, the largest block is best.
+        limits = list(machine.WEIGHT_BLOCK_BYTES)
+        if strips >= machine.MANY_STRIPS:
+            limits.insert(0, max(limits))
+        sizes = [min(limit // panel_bytes, most_tiles) for limit in limits]
+        blocks = [_divisor(tiling.panels if within_part else panels, size) for size in sizes]
+        block = site.choose("block", _distinct(blocks))
+    # A single strip reads the weights once and in order, which the hardware prefetches itself.
+    fetch = guess(group) > 1 and panels * chunks > block and site.choose("prefetch", [True, False])
+    # Given several steps, LLVM regroups integer sums, or loads too early for Arm, and spills.
+    is_safe = site.cpu.is_x86 and not tiling.arithmetic.temporaries
+    unroll = _choose_unroll(site, steps[-1], machine.UNROLLS if is_safe else machine.UNROLLS[::-1])
+    return Blocking(tiling, parts, steps, chunks, block, group, unroll, fetch)
+
+
+def matmul_blocking(site: Site, tiling: Tiling, parts: Extent, words: Extent) -> Blocking:
+    """Blocks of rows that fit in L2, each against a few panels. The reduction has `words` steps."""
+    depth, chunks = words, 1
+    if isinstance(words, int):
+        depth = site.choose(
+            "depth", _distinct(_even_block(words, limit) for limit in machine.MATMUL_DEPTHS)
+        )
+        chunks = words // depth
+
+    narrow = max(machine.CHAINS // tiling.vectors, 1)
+    every = ceil_div(guess(tiling.columns), tiling.width)
+    panels = site.choose(
+        "panels", _distinct(min(count, every) for count in (narrow, 2 * narrow, 4 * narrow, 1))
+    )
+
+    rows = min(machine.L2_BYTES // 2 // (guess(depth) * machine.WORD_BYTES), machine.MATMUL_ROWS)
+    row_blocks = ceil_div(machine.MATMUL_TASKS, guess(parts) * ceil_div(every, panels))
+    rows = min(rows, ceil_div(guess(tiling.rows), row_blocks) + tiling.height - 1)
+    strips = site.choose(
+        "strips", _distinct(max(count // tiling.height, 1) for count in (rows, rows // 2, 2 * rows))
+    )
+
+    # On Arm, LLVM merges the loads of unrolled steps, and then runs out of registers.
+    preferred = machine.MATMUL_UNROLLS if site.cpu.is_x86 else sorted(machine.MATMUL_UNROLLS)
+    unroll = _choose_unroll(site, depth, preferred)
+    is_large = guess_size([tiling.columns, words]) * machine.WORD_BYTES > machine.L1_BYTES
+    fetch = is_large and guess(tiling.rows) > tiling.height
+    fetch = fetch and site.choose("prefetch", [True, False])
+    return Blocking(tiling, parts, [depth], chunks, panels, strips, unroll, fetch)
+
+
+def product_cycles(tiling: Tiling, parts: int, depth: int, bytes_per_cycle: float) -> float:
+    """The estimated time of `parts` products whose weights arrive at the given rate."""
+    tiles = guess(tiling.strips) * guess(tiling.panels)
+    multiplying = parts * (depth * tiling.cycles() + tiles * machine.TILE_CYCLES)
+    fetching = parts * depth * guess(tiling.columns) * machine.WORD_BYTES / bytes_per_cycle
+    return max(multiplying, fetching) + machine.EXPOSED * min(multiplying, fetching)
+
+
+def _chunk_counts(steps: Extent, panel_bytes: int) -> list[int]:
+    needed = ceil_div(panel_bytes, machine.WEIGHT_BLOCK_BYTES[0])
+    if not isinstance(steps, int) or needed == 1:
+        return [1]
+    fitting = [count for count in range(min(needed, steps), 4 * needed) if steps % count == 0][:1]
+    return [*fitting, 1] if panel_bytes > machine.DEEPEST_PANEL_BYTES else [1, *fitting]
+
+
+def _choose_unroll(site: Site, steps: Extent, preferred: Sequence[int]) -> int:
+    return site.choose("unroll", [n for n in preferred if n == 1 or divides(n, steps)])
+
+
+def _divisor(count: int, limit: int) -> int:
+    """The largest divisor of `count` up to `limit`, and at least 1."""
+    return next(size for size in range(max(min(count, limit), 1), 0, -1) if count % size == 0)
+
+
+def _even_block(extent: int, limit: int) -> int:
+    """The largest divisor of `extent` up to `limit`; all of it, if that would be a small one."""
+    size = _divisor(extent, limit)
+    return size if size > limit // 4 else extent
+
+
+def _distinct(options: Iterable[int]) -> list[int]:
+    return list(dict.fromkeys(options))
