@@ -30,7 +30,8 @@ class Builder:
 
     def __init__(self, *, follow: bool = True, qnn: QnnOptions = DEFAULT_QNN) -> None:
         self.qnn = qnn
-        self.origin = ir.NOWHERE
+        self.origin = ir.NOWHERE  # This and the next are given to each binding that is added.
+        self.fusion_group = 0
         self.bindings: list[ir.Binding] = []
         self._follow = follow
         self._known: dict[ir.Var, np.ndarray] = {}
@@ -63,7 +64,7 @@ class Builder:
         return binding.var
 
     def add(self, value: ir.Value, type_: ir.Type = ir.UNIT) -> ir.Var:
-        return self.append(ir.Binding(ir.Var("", type_), value, self.origin))
+        return self.append(ir.Binding(ir.Var("", type_), value, self.origin, self.fusion_group))
 
     def binding_of(self, atom: ir.Atom) -> ir.Binding | None:
         if atom not in self._places:

@@ -113,7 +113,7 @@ class _Refiner:
         self.builder = Builder(qnn=qnn)
         self.atoms: dict[ir.Atom, ir.Atom] = {}
         self.closures: dict[ir.Atom, ir.Function] = {}
-        self.group = self.groups = 0
+        self.inlined = 0  # Calls of `Primitive` functions so far.
 
     def atom(self, atom: ir.Atom) -> ir.Atom:
         return self.atoms.get(atom, atom)
@@ -169,7 +169,7 @@ class _Refiner:
         return replace(function, params=params, body=body)
 
     def block(self, block: ir.Block, entering: Any, wanted: ir.Type) -> ir.Block:
-        origin, group = self.builder.origin, self.group
+        origin, group = self.builder.origin, self.builder.fusion_group
         always_runs = self.entry and not self.builder.is_open
         self.builder.open()
         self.builder.origin = origin.step()
@@ -181,7 +181,7 @@ class _Refiner:
             if always_runs or error.code != "op-type":
                 raise
             self.builder.add(ir.Check(0, error.message))
-            result, self.group = ir.Tuple(()), group
+            result, self.builder.fusion_group = ir.Tuple(()), group
         self.builder.origin = origin.step()
         block = self.builder.close(self.coerce(result, wanted))
         self.builder.origin = origin
@@ -190,15 +190,14 @@ class _Refiner:
     def inline(self, block: ir.Block) -> ir.Atom:
         builder = self.builder
         for binding in block.bindings:
-            origin = replace(binding.origin, group=self.group) if self.group else binding.origin
+            origin = binding.origin
             builder.origin, start = origin, len(builder.bindings)
             value = walk.map_operands(binding.value, self.atom)
             if isinstance(value, ir.Apply) and (primitive := self.primitive(value.callee)):
                 result = self.inline_primitive(primitive, value.args)
                 builder.origin, start = origin, len(builder.bindings)
-                if (last := builder.binding_of(result)) and last.origin.group == self.groups:
-                    merged = replace(origin, group=self.groups).absorbing(last.origin)
-                    builder.set_origin(last.var, merged)
+                if (last := builder.binding_of(result)) and last.fusion_group == self.inlined:
+                    builder.set_origin(last.var, origin.absorbing(last.origin))
             else:
                 result = self.value(value, binding.var)
             self.atoms[binding.var] = result = self.coerce(result, binding.var.type)
@@ -212,9 +211,9 @@ class _Refiner:
 
     def inline_primitive(self, function: ir.Function, args: tuple[ir.Atom, ...]) -> ir.Atom:
         self.atoms.update((p, self.coerce(a, p.type)) for p, a in zip(function.params, args))
-        self.group = self.groups = self.groups + 1
+        self.builder.fusion_group = self.inlined = self.inlined + 1
         result = self.inline(function.body)
-        self.group = 0
+        self.builder.fusion_group = 0
         return result
 
     def value(self, value: ir.Value, var: ir.Var) -> ir.Atom:

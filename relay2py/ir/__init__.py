@@ -4,6 +4,7 @@ from relay2py.base.dtypes import DTYPES, FLOATS, INTEGERS, SIGNED, UNSIGNED
 from relay2py.base.errors import RelayError, RelayWarning, nearest, warn
 from relay2py.base.places import Source
 from relay2py.ir.dims import ANY, Dim, Sym
+from relay2py.ir.module import Module
 from relay2py.ir.nodes import (
     Absent,
     Apply,
@@ -25,7 +26,6 @@ from relay2py.ir.nodes import (
     Keep,
     KernelCall,
     Match,
-    Module,
     OpRef,
     PackDims,
     Pattern,

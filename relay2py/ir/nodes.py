@@ -8,17 +8,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from relay2py.base.places import Source
 from relay2py.ir.dims import Dim, Sym
 from relay2py.ir.origin import NOWHERE, Origin
 from relay2py.ir.types import UNKNOWN, FuncType, TensorType, TupleType, Type
-
-if TYPE_CHECKING:
-    from relay2py.ir.foreign import Foreign
 
 # An attribute is None, a bool, int, float, str or Sym, or a tuple of attributes.
 Attrs: TypeAlias = Mapping[str, Any]
@@ -257,6 +253,11 @@ class Binding:
     var: Var
     value: Value
     origin: Origin = NOWHERE
+    # Nonzero, and shared, for the bindings inlined from one call of a `Primitive` function.
+    fusion_group: int = 0
+
+    def with_value(self, value: Value) -> Binding:
+        return Binding(self.var, value, self.origin, self.fusion_group)
 
 
 @dataclass(frozen=True, eq=False)
@@ -282,26 +283,12 @@ class TypeDef:
 
 
 @dataclass(frozen=True, eq=False)
-class Module:
+class Definitions:
+    """A program's global functions and data types: all of a `Module` that Relay text spells."""
+
     functions: Mapping[str, Function]
     types: Mapping[str, TypeDef] = field(default_factory=dict)
-    source: Source | None = None
-    # Tensors that came in one file with the program, by parameter name.
-    params: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
-    # What implements those of the functions that are not written in Relay.
-    foreign: Mapping[str, Foreign] = field(default_factory=dict, repr=False)
-    # TVM before 0.9 printed an int64 scalar as it did an int32 one, so only its use can tell.
-    bare_int64: bool = False
 
     @cached_property
     def constructors(self) -> dict[str, tuple[TypeDef, Constructor]]:
         return {c.name: (t, c) for t in self.types.values() for c in t.constructors}
-
-    def astext(self, show_meta_data: bool = True) -> str:
-        """Relay text. With its metadata, it reads back as an equal module."""
-        from relay2py.ir.printer import print_module  # It imports this file.
-
-        return print_module(self, metadata=show_meta_data)
-
-    def __str__(self) -> str:
-        return self.astext(show_meta_data=False)

@@ -18,7 +18,6 @@ class Origin(Place):
     args: tuple[Origin, ...] = ()  # Where each argument of a call stands.
     noted_type: Type | None = None  # From a `ty=` comment.
     absorbed: tuple[Origin, ...] = ()  # Earlier values that a pass merged into this one.
-    group: int = 0  # Nonzero, and shared, for the operators of one call of a `Primitive` function.
     partial: bool = False  # The binding is a step toward the source's value, not that value.
     axes: tuple[int, ...] | None = None  # The transpose that gives the source's layout back.
 

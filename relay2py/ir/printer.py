@@ -13,9 +13,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+import relay2py.ir.dims as dims
+import relay2py.ir.nodes as n
+import relay2py.ir.walk as walk
 from relay2py.base.depth import deep_recursion
-from relay2py.ir import dims, walk
-from relay2py.ir import nodes as n
 from relay2py.ir.literals import (
     metadata_section,
     spell_attribute,
@@ -30,7 +31,7 @@ _NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")
 _ALWAYS_LET = (n.RefNew, n.RefRead, n.RefWrite, n.Check, n.Keep, n.ReadDims)
 
 
-def print_module(module: n.Module, *, metadata: bool = True, types: bool = False) -> str:
+def print_module(module: n.Definitions, *, metadata: bool = True, types: bool = False) -> str:
     """The module's text. Without `metadata`, tensors are left out and only their types given."""
     with deep_recursion():
         constants = _Constants(walk.bodies(module), metadata)

@@ -27,7 +27,7 @@ def structural_hash(function: n.Function) -> str:
     return hashlib.blake2b("\n".join(records).encode(), digest_size=8).hexdigest()
 
 
-def structurally_equal(a: n.Module, b: n.Module) -> bool:
+def structurally_equal(a: n.Definitions, b: n.Definitions) -> bool:
     """Whether two modules are one program. Types inside a body may be inferred in only one."""
     if dict(a.types) != dict(b.types) or a.functions.keys() != b.functions.keys():
         return False

@@ -7,7 +7,7 @@ from relay2py.ir import nodes as n
 from relay2py.ir import walk
 
 
-def verify_scopes(module: n.Module) -> None:
+def verify_scopes(module: n.Definitions) -> None:
     """No global function uses a variable that it does not bind."""
     for name, function in module.functions.items():
         for var in walk.used_vars(function):

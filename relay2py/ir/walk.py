@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TypeVar
 
-from relay2py.ir import nodes as n
+import relay2py.ir.nodes as n
+
+Program = TypeVar("Program", bound=n.Definitions)
 
 # The fields of each kind of step that hold one atom, and those that hold a tuple of atoms.
 _ATOM_FIELDS: dict[type, tuple[tuple[str, ...], tuple[str, ...]]] = {
@@ -78,7 +81,7 @@ def map_blocks(value: n.Value, change: Callable[[n.Block], n.Block]) -> n.Value:
     return value
 
 
-def map_bodies(module: n.Module, change: Callable[[n.Block], n.Block]) -> n.Module:
+def map_bodies(module: Program, change: Callable[[n.Block], n.Block]) -> Program:
     functions = {name: replace(f, body=change(f.body)) for name, f in module.functions.items()}
     return replace(module, functions=functions)
 
@@ -118,6 +121,15 @@ def use_counts(block: n.Block) -> Counter[n.Var]:
     return Counter([var for value in values for var in used_vars(value)])
 
 
+def reader_counts(body: n.Block) -> Counter[n.Atom]:
+    """How many bindings and block results read each atom, in nested blocks too."""
+    counts: Counter[n.Atom] = Counter()
+    for block in all_blocks(body):
+        for value in [*[binding.value for binding in block.bindings], block.result]:
+            counts.update(set(operands(value)))
+    return counts
+
+
 def has_effects(value: n.Value) -> bool:
     """Whether a value must be computed even if nothing reads it."""
     if isinstance(value, n.Apply):
@@ -153,7 +165,7 @@ def all_atoms(*roots: n.Block) -> Iterator[n.Atom]:
         yield from operands(block.result)
 
 
-def bodies(module: n.Module) -> list[n.Block]:
+def bodies(module: n.Definitions) -> list[n.Block]:
     return [function.body for function in module.functions.values()]
 
 
@@ -162,8 +174,7 @@ def substitute(block: n.Block, change: Callable[[n.Atom], n.Atom]) -> n.Block:
 
     def visit(block: n.Block) -> n.Block:
         bindings = [
-            n.Binding(b.var, map_blocks(map_operands(b.value, change), visit), b.origin)
-            for b in block.bindings
+            b.with_value(map_blocks(map_operands(b.value, change), visit)) for b in block.bindings
         ]
         return n.Block(tuple(bindings), map_atom(block.result, change))
 

@@ -21,5 +21,5 @@ def _sweep(block: ir.Block) -> ir.Block:
             value = walk.map_blocks(binding.value, _sweep)
             live.update(walk.used_vars(value))
             same = value is binding.value
-            kept.append(binding if same else ir.Binding(binding.var, value, binding.origin))
+            kept.append(binding if same else binding.with_value(value))
     return ir.Block(tuple(reversed(kept)), block.result)

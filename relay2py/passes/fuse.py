@@ -74,7 +74,7 @@ def _fuse_block(block: ir.Block, level: int, repeated: bool, variants: _Variants
         else:
             again = repeated or isinstance(value, ir.Function)
             value = walk.map_blocks(value, lambda inner: _fuse_block(inner, level, again, variants))
-            bindings.append(ir.Binding(binding.var, value, binding.origin))
+            bindings.append(binding.with_value(value))
     return ir.Block(tuple(bindings), block.result)
 
 

@@ -44,7 +44,7 @@ class Grouping:
         if level == 0:
             return {position: [position] for position in self.calls}
         if level == 1:
-            self._runs(lambda position: self.bindings[position].origin.group, whole=True)
+            self._runs(lambda position: self.bindings[position].fusion_group, whole=True)
         self._runs(lambda position: self._is_tiny(position, TINY_RESULT if repeated else 1))
         for position in self.calls:
             if position not in self.group_of and self._fusion(position) is Fusion.ANCHOR:

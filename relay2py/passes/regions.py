@@ -34,7 +34,7 @@ def lift_regions(module: ir.Module) -> ir.Module:
                 functions[name] = value
                 lifted[binding.var] = ir.Global(name, binding.var.type)
             else:
-                bindings.append(ir.Binding(binding.var, value, binding.origin))
+                bindings.append(binding.with_value(value))
         return ir.Block(tuple(bindings), walk.map_atom(block.result, lambda a: lifted.get(a, a)))
 
     values = [binding.value for binding in walk.all_bindings(*walk.bodies(module))]
