@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
 from relay2py import ir
+from relay2py.check.bugs import NOT_BUGS, describe, internal_error
 from relay2py.ir.dims import NeedsStatic
 from relay2py.ir.types import tensors
 from relay2py.ops import OPS, Op, OpTypeError
@@ -49,7 +49,9 @@ def result_type(op: Op, types: tuple[ir.Type, ...], attrs: ir.Attrs) -> ir.Type:
     return _result_type(op.name, types, values)
 
 
-def _result_type(name: str, types: tuple[ir.Type, ...], attrs: tuple[tuple[str, Any], ...]) -> Any:
+def _result_type(
+    name: str, types: tuple[ir.Type, ...], attrs: tuple[tuple[str, object], ...]
+) -> ir.Type:
     op = OPS[name]
     assert op.type_rule is not None
     result = op.type_rule(*types, **op.with_defaults(dict(attrs)))
@@ -67,7 +69,7 @@ _static_result_type = lru_cache(maxsize=4096)(_result_type)
 
 @contextmanager
 def blaming(op: str, types: Sequence[ir.Type], origin: ir.Origin) -> Iterator[None]:
-    """Report what goes wrong in a rule as a fault of the user's call of `op`."""
+    """Report a rule's refusal at the user's call of `op`. Any other exception is our bug."""
     name = origin.op or op
     try:
         yield
@@ -91,8 +93,9 @@ def blaming(op: str, types: Sequence[ir.Type], origin: ir.Origin) -> Iterator[No
         given = ", ".join(map(str, types))
         message = f"{name}: it needs a static dimension where one of its inputs ({given}) has `?`"
         raise ir.RelayError(message, origin, code="op-type") from None
-    except (ArithmeticError, LookupError, ValueError) as error:
-        # A list of the wrong length or a zero stride, which the rule did not foresee.
+    except NOT_BUGS:
+        raise
+    except Exception as error:
         given = ", ".join(map(str, types))
-        message = f"{name}: its attributes do not fit its inputs ({given}): {error}"
-        raise ir.RelayError(message, origin, code="op-type") from error
+        message = f"a rule of {op}, given ({given}), raised {describe(error)}"
+        raise internal_error(message, origin) from error

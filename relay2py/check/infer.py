@@ -6,12 +6,13 @@ annotations, waits until its callers have said what they are.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from relay2py import ir
 from relay2py.base.depth import deep_recursion
 from relay2py.check.annotate import annotate
+from relay2py.check.bugs import reporting_bugs
 from relay2py.check.builder import Builder
 from relay2py.check.calls import blaming, require_count
 from relay2py.check.link import require_known_operators, with_prelude
@@ -35,7 +36,7 @@ BOOL, INT32 = ir.TensorType((), "bool"), ir.TensorType((), "int32")
 
 def check(module: ir.Module) -> ir.Module:
     """The module with the prelude linked, attributes normalised and a type on every atom."""
-    with deep_recursion():
+    with reporting_bugs("check"), deep_recursion():
         require_known_operators(module)
         module = with_prelude(module)
         inference = _Inference(module)
@@ -288,7 +289,8 @@ class _Inference:
             types = [resolved(arg) for arg in args]
             if self.module.bare_int64 and op.fusion is Fusion.POINTWISE:
                 types = self.widen_literals(call, types)
-            found = _call_type(self.widened.get(call, call), types, origin)
+            with blaming(call.op, types, origin):
+                found = call_type(self.widened.get(call, call), types)
             self.expect(found, result, f"the result of {call.op}", origin)
             return True
 
@@ -322,12 +324,11 @@ class _Inference:
                 self.expect(arg, map_dims(guess, lambda _: ir.ANY), "an input", origin)
 
 
-def _call_type(call: ir.Call, types: list[ir.Type], origin: ir.Origin) -> ir.Type:
+def call_type(call: ir.Call, types: Sequence[ir.Type]) -> ir.Type:
+    """The type that Relay gives a call whose inputs have these types."""
     builder = Builder(follow=False)
     args = [
         arg if isinstance(arg, ir.Constant) else ir.Var("", builder.named(type_))
         for arg, type_ in zip(call.args, types)
     ]
-    with blaming(call.op, types, origin):
-        result = builder.call(call.op, *args, **call.attrs)
-    return map_dims(result.type, lambda _: ir.ANY)
+    return map_dims(builder.call(call.op, *args, **call.attrs).type, lambda _: ir.ANY)

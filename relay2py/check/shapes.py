@@ -178,6 +178,7 @@ class _Refiner:
         try:
             result = self.inline(block)
         except ir.RelayError as error:
+            # Only a rule's refusal can wait for run time. A bug of ours is `internal`.
             if always_runs or error.code != "op-type":
                 raise
             self.builder.add(ir.Check(0, error.message))

@@ -9,7 +9,9 @@ from typing import TypeAlias
 
 from relay2py import ir
 from relay2py.check import refine_shapes
-from relay2py.ir.verify import verify_scopes
+from relay2py.check.bugs import reporting_bugs
+from relay2py.check.verify import verify_module
+from relay2py.ir.verify import Form
 from relay2py.ops.qnn.options import DEFAULT_QNN, QnnOptions
 from relay2py.passes.attention import recognise_attention
 from relay2py.passes.common import share_common_calls
@@ -37,6 +39,7 @@ OPTIMISATIONS: list[tuple[str, Pass]] = [
     ("epilogues", hoist_epilogues),
     ("refold", fold_constants),
 ]
+_FORM_AFTER = {"shapes": Form.SHAPED, "fuse": Form.FUSED}
 
 
 def passes(level: int, qnn: QnnOptions = DEFAULT_QNN) -> dict[str, Pass]:
@@ -58,8 +61,15 @@ def stages(
     With `verify`, or RELAY2PY_VERIFY=1 in the environment, each state is verified.
     """
     verify = verify or os.environ.get("RELAY2PY_VERIFY") == "1"
+    form = Form.CHECKED
+    if verify:
+        with reporting_bugs("check"):
+            verify_module(module, form)
     for name, run in passes(level, qnn).items():
-        module = run(module)
-        if verify:
-            verify_scopes(module)
+        before, form = module, _FORM_AFTER.get(name, form)
+        with reporting_bugs(name):
+            module = run(module)
+            if verify and module is not before:
+                verify_module(module, form)
+        del before  # It may hold weights that the pass has replaced.
         yield name, module
