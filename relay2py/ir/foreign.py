@@ -26,5 +26,6 @@ class Foreign:
 
 def declaration(name: str, function: Function) -> Function:
     """The global `name`, with the signature of `function` and none of its body."""
-    call = Binding(Var("", function.result), Apply(Global(name), function.params), function.origin)
+    itself = Global(name, function.type)
+    call = Binding(Var("", function.result), Apply(itself, function.params), function.origin)
     return replace(function, body=Block((call,), call.var))
