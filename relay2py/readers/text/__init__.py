@@ -1,4 +1,11 @@
-"""Relay text, as any TVM from 0.6 to 0.19 printed it or as a person wrote it."""
+"""Relay text, as any TVM from 0.6 to 0.19 printed it or as a person wrote it.
+
+Each part of the grammar has a parser. They all read from one `Scanner`, and each holds those below
+it that it needs:
+
+    ModuleParser -> ExpressionParser -> VariableParser, ConstantParser -> NoteParser -> TypeParser
+    ExpressionParser -> AttributeParser -> DimParser <- TypeParser
+"""
 
 from __future__ import annotations
 
@@ -13,7 +20,7 @@ from relay2py.readers.text.cleaning import clean
 from relay2py.readers.text.definitions import ModuleParser
 from relay2py.readers.text.logs import Found, choose_module
 from relay2py.readers.text.references import SAVE_WHOLE
-from relay2py.readers.text.scanner import Lines
+from relay2py.readers.text.scanner import Lines, Scanner
 from relay2py.readers.text.types import TypeParser
 from relay2py.readers.upgrade import LATEST, release_of
 
@@ -40,16 +47,17 @@ def parse_text(text: str, name: str = "<text>", *, module: int | None = None) ->
         parser.settle_release(release)
         functions = {global_name: flatten(function) for global_name, function in graphs.items()}
     # A lone primitive function is a kernel of ours, whose floats are printed in full.
-    if parser.rounded_scale and not all(f.attrs.get("Primitive") for f in functions.values()):
+    rounded = parser.expressions.rounded_scale
+    if rounded and not all(f.attrs.get("Primitive") for f in functions.values()):
         message = "TVM prints qnn scales to six digits, which can change a quantised result"
-        ir.warn(message, parser.rounded_scale, hint=SAVE_WHOLE)
+        ir.warn(message, rounded, hint=SAVE_WHOLE)
     return ir.Module(functions, types, lines.source, bare_int64=release < 9)
 
 
 def parse_type(text: str) -> ir.Type:
     """The type that `text` spells, such as `Tensor[(1, ?), float32]`."""
     with deep_recursion():
-        return TypeParser(Lines(ir.Source("<type>", text))).parse_type_at(0, len(text))
+        return TypeParser(Scanner(Lines(ir.Source("<type>", text)))).parse_type_at(0, len(text))
 
 
 def _stated_release(text: str, found: Found) -> float:

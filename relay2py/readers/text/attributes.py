@@ -6,12 +6,13 @@ import re
 from typing import Any
 
 from relay2py.ir import ANY, RelayError, Sym, TensorType, TupleType, Type
-from relay2py.readers.text.references import Reference
-from relay2py.readers.text.types import TypeParser
+from relay2py.readers.nodes import Metadata
+from relay2py.readers.text.dimensions import DimParser
+from relay2py.readers.text.references import Reference, parse_reference
+from relay2py.readers.text.scanner import Scanner
 from relay2py.readers.upgrade import is_ignored
 
 _WORDS = {"None": None, "nullptr": None, "True": True, "False": False, "true": True, "false": False}
-_ASSIGNMENT = re.compile(r"\s*+=(?![=>])")
 _NODE = re.compile(r"\[[\w.]*(?:attrs\.\w++|Attrs)\]")
 # A device, a target, a map or a global: anywhere in a value, they make it more than plain data.
 _NOT_PLAIN = re.compile(
@@ -20,36 +21,39 @@ _NOT_PLAIN = re.compile(
 # Nodes of attributes that only say where a value is to be computed.
 _PLACEMENT = re.compile(r"relay\.attrs\.(?:Compiler|OnDevice|DeviceCopy)Attrs")
 _UNSET_DTYPES = ("void", "handle0x0")  # As earlier versions printed "".
-_ALL = ""  # The name under which a lost node of attributes waits for `recover_lost`.
+_ALL = ""  # The key for a whole node of attributes that is lost, until `recover_lost`.
 
 
-class AttributeParser(TypeParser):
-    def at_assignment(self) -> bool:
-        """Whether a lone `=` follows this token."""
-        return _ASSIGNMENT.match(self.text, self.end, self.limit) is not None
+class AttributeParser:
+    def __init__(self, scanner: Scanner, dims: DimParser, metadata: Metadata | None) -> None:
+        self.scanner, self.dims, self.metadata = scanner, dims, metadata
 
     def at_attributes_node(self) -> bool:
-        return self.token == "meta" and bool(_NODE.match(self.text, self.end, self.limit))
+        return self.scanner.token == "meta" and bool(
+            _NODE.match(self.scanner.text, self.scanner.end, self.scanner.limit)
+        )
 
     def parse_attribute(self, op: str, attrs: dict[str, Any]) -> None:
         """Add `name=value` to `attrs`. A value that was lost is left as its `Reference`."""
-        if self.token in attrs:
-            raise self.error(f"the attribute {self.token} is given twice")
-        name = self.advance()
-        self.expect("=")
+        scanner = self.scanner
+        if scanner.token in attrs:
+            raise scanner.error(f"the attribute {scanner.token} is given twice")
+        name = scanner.advance()
+        scanner.expect("=")
         if is_ignored(op, name):
-            return self.skip_item()
+            return scanner.skip_item()
         value = self._parse_value()
         attrs[name] = "" if name.endswith("dtype") and value in _UNSET_DTYPES else value
 
     def parse_function_attribute(self, attrs: dict[str, Any]) -> None:
         """As `parse_attribute`, but what is not plain data is dropped: it guides only TVM."""
-        name = self.advance()
-        self.expect("=")
-        if is_ignored("", name) or _NOT_PLAIN.match(self.text, self.start, self.limit):
-            return self.skip_item()
-        if self.token == "meta":
-            value = self.parse_reference().look_up(self.metadata)
+        scanner = self.scanner
+        name = scanner.advance()
+        scanner.expect("=")
+        if is_ignored("", name) or _NOT_PLAIN.match(scanner.text, scanner.start, scanner.limit):
+            return scanner.skip_item()
+        if scanner.token == "meta":
+            value = parse_reference(scanner).look_up(self.metadata)
         else:
             value = self._parse_value()
         if name == "Primitive" and isinstance(value, Reference):
@@ -58,8 +62,11 @@ class AttributeParser(TypeParser):
         given = value if name == "__dict__" and isinstance(value, dict) else {name: value}
         attrs.update({key: item for key, item in given.items() if _is_plain(item)})
 
-    def read_attributes_node(self, op: str, reference: Reference) -> dict[str, Any]:
-        """The attributes in a call's trailing `meta[relay.attrs.X][n]`."""
+    def parse_attributes_node(self, op: str) -> dict[str, Any]:
+        """The attributes in an operator call's trailing `meta[relay.attrs.X][n]`."""
+        reference = parse_reference(self.scanner)
+        if not op:
+            return {}
         attrs = reference.look_up(self.metadata)
         if attrs is reference:
             return {} if _PLACEMENT.fullmatch(reference.type_key) else {_ALL: reference}
@@ -68,39 +75,41 @@ class AttributeParser(TypeParser):
         return attrs
 
     def _parse_value(self) -> Any:
-        token = self.token
+        scanner = self.scanner
+        token = scanner.token
         if token == "[":
-            return tuple(self.bracketed(self._parse_value, "]"))
-        if self.kind == "string":
-            return self.unquote(self.advance())
-        if token in self.symbols or (token == "-" and self.peek() in self.symbols):
-            return self.parse_polynomial()
-        if self.kind == "number" or token == "-":
+            return tuple(scanner.bracketed(self._parse_value, "]"))
+        if scanner.kind == "string":
+            return scanner.unquote(scanner.advance())
+        if token in self.dims.symbols or (token == "-" and scanner.peek() in self.dims.symbols):
+            return self.dims.parse_polynomial()
+        if scanner.kind == "number" or token == "-":
             return self._parse_numeric_value()
         if token in _WORDS:
-            return _WORDS[self.advance()]
+            return _WORDS[scanner.advance()]
         if token == "(":  # TVM 0.7 printed None as `(nullptr)`.
-            items = tuple(self.bracketed(self._parse_value, ")"))
+            items = tuple(scanner.bracketed(self._parse_value, ")"))
             return None if items == (None,) else items
         if token == "meta":
-            reference = self.parse_reference()
+            reference = parse_reference(scanner)
             value = reference.look_up(self.metadata)
             if value is not reference and not _is_plain(value):
                 message = f"expected an attribute's value, found {reference}"
                 raise RelayError(message, reference.origin, code="syntax")
             return value
-        if self.accept("?"):
+        if scanner.accept("?"):
             return ANY
-        hint = f'write a string in quotes: "{token}"' if self.kind == "name" else ""
-        raise self.unexpected("an attribute's value", hint)
+        hint = f'write a string in quotes: "{token}"' if scanner.kind == "name" else ""
+        raise scanner.unexpected("an attribute's value", hint)
 
     def _parse_numeric_value(self) -> Any:
-        sign = -1 if self.accept("-") else 1
-        if self.kind != "number":
-            raise self.unexpected("a number")
-        value = sign * self.parse_number().value
-        if isinstance(value, int) and self.token in ("+", "-", "*"):
-            return self.parse_polynomial(value)
+        scanner = self.scanner
+        sign = -1 if scanner.accept("-") else 1
+        if scanner.kind != "number":
+            raise scanner.unexpected("a number")
+        value = sign * scanner.parse_number().value
+        if isinstance(value, int) and scanner.token in ("+", "-", "*"):
+            return self.dims.parse_polynomial(value)
         return value
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +10,13 @@ from relay2py import ir
 from relay2py.ir import UNKNOWN, Origin, RelayError, graph
 from relay2py.readers import limits
 from relay2py.readers.nodes import Metadata
-from relay2py.readers.text.attributes import recover_lost
-from relay2py.readers.text.leaves import LeafParser
-from relay2py.readers.text.scanner import Lines
+from relay2py.readers.text.attributes import AttributeParser, recover_lost
+from relay2py.readers.text.constants import ConstantParser
+from relay2py.readers.text.notes import NoteParser
+from relay2py.readers.text.scanner import Scanner
+from relay2py.readers.text.scopes import Scopes
+from relay2py.readers.text.types import TypeParser
+from relay2py.readers.text.variables import VariableParser
 from relay2py.readers.upgrade import upgrade_call
 
 # Each infix operator's precedence and meaning. All group to the left.
@@ -28,7 +33,7 @@ _INFIX = {
     "!=": (1, "not_equal"),
 }
 _TIGHTEST = 5
-_REFERENCE_FORMS: dict[str, tuple[Any, int]] = {
+_REFERENCE_FORMS: dict[str, tuple[Callable[..., graph.Expr], int]] = {
     "ref": (graph.RefNew, 1),
     "ref_read": (graph.RefRead, 1),
     "ref_write": (graph.RefWrite, 2),
@@ -37,9 +42,21 @@ _KEYWORDS = ("def", "else", "free_var", "type")
 _PRELUDE_CONSTRUCTORS = ("Cons", "Nil", "Some", "None", "Rose")
 
 
-class ExpressionParser(LeafParser):
-    def __init__(self, lines: Lines, metadata: Metadata | None, extent: tuple[int, int]) -> None:
-        super().__init__(lines, metadata, extent)
+class ExpressionParser:
+    """`extent` is where the module starts and ends in the text."""
+
+    def __init__(
+        self,
+        scanner: Scanner,
+        types: TypeParser,
+        metadata: Metadata | None,
+        extent: tuple[int, int],
+    ) -> None:
+        self.scanner, self.types, self.scopes = scanner, types, Scopes()
+        self.notes = NoteParser(scanner, types)
+        self.variables = VariableParser(scanner, types, self.notes, self.scopes)
+        self.constants = ConstantParser(scanner, types, self.notes, metadata, extent)
+        self.attributes = AttributeParser(scanner, types.dims, metadata)
         self.constructors = set(_PRELUDE_CONSTRUCTORS)
         self.rounded_scale: Origin | None = None  # The first `qnn` scale that may be rounded.
         self.operator_calls: dict[graph.Call, graph.Expr] = {}  # As written, and as upgraded.
@@ -51,34 +68,35 @@ class ExpressionParser(LeafParser):
         TVM prints `let %a = let ...; body; rest` with no brackets, so where the block is not
         `enclosed`, a `;` after an expression belongs to the binding outside.
         """
+        scanner = self.scanner
         mark = self.scopes.mark()
         lets: list[tuple[ir.Var, graph.Expr]] = []
         labels: set[str] = set()
         while True:
-            if self.token == "let":
+            if scanner.token == "let":
                 lets.append(self._parse_let())
-            elif self.kind == "local" and self.at_assignment():
+            elif scanner.kind == "local" and scanner.at_assignment():
                 self._parse_graph_binding(labels)
-            elif self.accept("free_var"):
-                self.scopes.bind_free(self.parse_binder())
-                self.accept(";")
+            elif scanner.accept("free_var"):
+                self.scopes.bind_free(self.variables.parse_binder())
+                scanner.accept(";")
             else:
-                start = self.start
+                start = scanner.start
                 result = self.parse_expression()
-                if not (enclosed and self.accept(";")):
+                if not (enclosed and scanner.accept(";")):
                     break
-                self.accept(";")  # TVM 0.6 wrote a sequence as `a;; b`.
-                lets.append((ir.Var("_", UNKNOWN, self.since(start)), result))
+                scanner.accept(";")  # TVM 0.6 wrote a sequence as `a;; b`.
+                lets.append((ir.Var("_", UNKNOWN, scanner.since(start)), result))
         self.scopes.leave(mark)
         for var, value in reversed(lets):
             result = graph.Let(var, value, result, origin=var.origin)
         return result
 
     def _parse_let(self) -> tuple[ir.Var, graph.Expr]:
-        self.advance()
-        var = self.parse_binder()
-        self.expect("=", "after the variable")
-        recursive = self.token == "fn"
+        self.scanner.advance()
+        var = self.variables.parse_binder()
+        self.scanner.expect("=", "after the variable")
+        recursive = self.scanner.token == "fn"
         if recursive:
             self.scopes.bind(var)
         value = self._parse_bound_value(f"%{var.name}")
@@ -89,91 +107,97 @@ class ExpressionParser(LeafParser):
         return var, value
 
     def _parse_graph_binding(self, labels: set[str]) -> None:
-        label = self.token
+        scanner = self.scanner
+        label = scanner.token
         if label in labels:
-            raise self.error(f"{label} is defined twice in this block", code="duplicate")
+            raise scanner.error(f"{label} is defined twice in this block", code="duplicate")
         labels.add(label)
-        self.advance()
-        self.advance()
-        self.scopes.bind_node(self.unquote(label[1:]), self._parse_bound_value(label))
+        scanner.advance()
+        scanner.advance()
+        self.scopes.bind_node(scanner.unquote(label[1:]), self._parse_bound_value(label))
 
     def _parse_bound_value(self, label: str) -> graph.Expr:
+        scanner = self.scanner
         value = self.parse_expression()
         if isinstance(value, graph.Node) and not value.origin.label:
             value.origin = replace(value.origin, label=label)
-        if self.token != ";":
+        if scanner.token != ";":
             # The fault is at the end of the binding, not on the line after it.
-            error = self.unexpected(f"`;` after the value of {label}")
-            if "\n" in self.text[self.previous_end : self.start]:
-                error.origin = self.since(self.previous_end)
+            error = scanner.unexpected(f"`;` after the value of {label}")
+            if "\n" in scanner.text[scanner.previous_end : scanner.start]:
+                error.origin = scanner.since(scanner.previous_end)
             raise error
-        self.advance()
+        scanner.advance()
         return value
 
     def parse_expression(self, weakest: int = 1) -> graph.Expr:
         """An expression whose infix operators have a precedence of at least `weakest`."""
+        scanner = self.scanner
         self._depth += 1
         if self._depth > limits.MAX_NESTING:
-            raise self.too_deep(limits.MAX_NESTING)
-        start = self.start
+            raise scanner.too_deep(limits.MAX_NESTING)
+        start = scanner.start
         left = self._parse_postfix()
-        while self.token in _INFIX and _INFIX[self.token][0] >= weakest:
-            precedence, op = _INFIX[self.token]
-            left_origin, position = self.since(start), (self.start, self.end)
-            self.advance()
-            right_start = self.start
+        while scanner.token in _INFIX and _INFIX[scanner.token][0] >= weakest:
+            precedence, op = _INFIX[scanner.token]
+            left_origin, operator = scanner.since(start), scanner.here()
+            scanner.advance()
+            right_start = scanner.start
             right = self.parse_expression(precedence + 1)
-            places = (left_origin, self.since(right_start))
-            origin = replace(self.lines.origin(*position), op=op, args=places)
+            places = (left_origin, scanner.since(right_start))
+            origin = replace(operator, op=op, args=places)
             left = graph.Call(ir.OpRef(op, UNKNOWN, origin), (left, right), origin=origin)
-        if self.token == ":=" and weakest == 1:  # `ref_write`, before TVM 0.8.
-            origin = self.here()
-            self.advance()
+        if scanner.token == ":=" and weakest == 1:  # `ref_write`, before TVM 0.8.
+            origin = scanner.here()
+            scanner.advance()
             left = graph.RefWrite(left, self.parse_expression(), origin=origin)
         self._depth -= 1
         return left
 
     def _parse_postfix(self) -> graph.Expr:
-        start = self.start
+        scanner = self.scanner
+        start = scanner.start
         value = self._parse_primary()
         while True:
-            if self.kind == "field":
-                index = self.expect_index()
-                origin = self.noted_origin(start, self.previous_end)
+            if scanner.kind == "field":
+                index = scanner.expect_index()
+                origin = self.notes.origin(start, scanner.previous_end)
                 value = graph.Field(value, index, origin=origin)
-            elif self.token == "(":
+            elif scanner.token == "(":
                 value = self._parse_call(value, start)
-            elif self.token == "^":  # `ref_read`, before TVM 0.8.
-                self.advance()
-                value = graph.RefRead(value, origin=self.since(start))
+            elif scanner.token == "^":  # `ref_read`, before TVM 0.8.
+                scanner.advance()
+                value = graph.RefRead(value, origin=scanner.since(start))
             else:
                 return value
 
     def _parse_primary(self) -> graph.Expr:
-        if self.kind == "local":
-            return self.parse_variable()
-        if self.kind == "name":
+        scanner = self.scanner
+        if scanner.kind == "local":
+            return self.variables.parse_variable()
+        if scanner.kind == "name":
             return self._parse_word()
-        if self.kind == "number":
-            return self.parse_literal()
-        if self.kind == "global":
-            origin = self.here()
-            return ir.Global(self.unquote(self.advance()[1:]), UNKNOWN, origin)
-        if self.token == "(":
+        if scanner.kind == "number":
+            return self.constants.parse_literal()
+        if scanner.kind == "global":
+            origin = scanner.here()
+            return ir.Global(scanner.unquote(scanner.advance()[1:]), UNKNOWN, origin)
+        if scanner.token == "(":
             return self._parse_parentheses()
-        if self.token == "{":
+        if scanner.token == "{":
             return self._parse_braces()
-        if self.token == "-":
+        if scanner.token == "-":
             return self._parse_negation()
-        raise self.unexpected("an expression")
+        raise scanner.unexpected("an expression")
 
     def _parse_word(self) -> graph.Expr:
-        word, origin = self.token, self.here()
+        scanner = self.scanner
+        word, origin = scanner.token, scanner.here()
         match word:
             case "meta":
-                return self.constant(self.parse_reference())
+                return self.constants.parse_meta_constant()
             case "True" | "False":
-                return self.parse_literal()
+                return self.constants.parse_literal()
             case "let":
                 return self.parse_block(enclosed=False)
             case "if":
@@ -181,56 +205,60 @@ class ExpressionParser(LeafParser):
             case "match":
                 return self._parse_match()
             case "fn":
-                self.advance()
+                scanner.advance()
                 return self.parse_function(origin)
         if word in _KEYWORDS:
-            raise self.unexpected("an expression")
+            raise scanner.unexpected("an expression")
         if word in _REFERENCE_FORMS:
             return self._parse_reference_form()
-        self.advance()
+        scanner.advance()
         return (ir.ConstructorRef if word in self.constructors else ir.OpRef)(word, UNKNOWN, origin)
 
     def _parse_negation(self) -> graph.Expr:
-        origin = replace(self.here(), op="negative")
-        self.advance()
-        if self.kind == "number":
-            return self.parse_literal(sign=-1)
-        start = self.start
+        scanner = self.scanner
+        origin = replace(scanner.here(), op="negative")
+        scanner.advance()
+        if scanner.kind == "number":
+            return self.constants.parse_literal(sign=-1)
+        start = scanner.start
         operand = self.parse_expression(_TIGHTEST)
-        origin = replace(origin, args=(self.since(start),))
+        origin = replace(origin, args=(scanner.since(start),))
         return graph.Call(ir.OpRef("negative", UNKNOWN, origin), (operand,), origin=origin)
 
     def _parse_parentheses(self) -> graph.Expr:
-        start = self.start
-        self.advance()
+        scanner = self.scanner
+        start = scanner.start
+        scanner.advance()
         fields, places = [], []
-        while self.token != ")":
-            field_start = self.start
+        while scanner.token != ")":
+            field_start = scanner.start
             fields.append(self.parse_block())
-            if len(fields) == 1 and self.accept(")"):
+            if len(fields) == 1 and scanner.accept(")"):
                 return fields[0]
-            places.append(self.since(field_start))
-            self.end_item(")")
-        self.advance()
-        origin = self.noted_origin(start, self.previous_end, args=tuple(places))
+            places.append(scanner.since(field_start))
+            scanner.end_item(")")
+        scanner.advance()
+        origin = self.notes.origin(start, scanner.previous_end, args=tuple(places))
         return graph.Tuple(tuple(fields), origin=origin)
 
     def _parse_braces(self) -> graph.Expr:
-        self.expect("{")
+        self.scanner.expect("{")
         body = self.parse_block()
-        self.expect("}", "after the result of the block")
+        self.scanner.expect("}", "after the result of the block")
         return body
 
     def _parse_call(self, callee: graph.Expr, start: int) -> graph.Expr:
-        end = self.previous_end
+        end = self.scanner.previous_end
         op = callee.name if isinstance(callee, ir.OpRef) else ""
         args, places, attrs = self._parse_arguments(op)
-        origin = self.noted_origin(start, end, op=op, args=places)
+        origin = self.notes.origin(start, end, op=op, args=places)
         if not op:
             return graph.Call(callee, args, origin=origin)
         recover_lost(op, attrs, origin.noted_type)
         if op.startswith("qnn.") and self.rounded_scale is None:
-            scales = [place for arg, place in zip(args, places) if arg in self.short_floats]
+            scales = [
+                place for arg, place in zip(args, places) if arg in self.constants.short_floats
+            ]
             self.rounded_scale = scales[0] if scales else None
         call = graph.Call(callee, args, attrs, origin=origin)
         upgraded = upgrade_call(call)
@@ -240,31 +268,31 @@ class ExpressionParser(LeafParser):
     def _parse_arguments(
         self, op: str
     ) -> tuple[tuple[graph.Expr, ...], tuple[Origin, ...], dict[str, Any]]:
+        scanner = self.scanner
         args, places = [], []
         attrs: dict[str, Any] = {}
-        self.expect("(")
-        while self.token != ")":
-            start = self.start
-            if self.kind == "name" and self.at_assignment():
+        scanner.expect("(")
+        while scanner.token != ")":
+            start = scanner.start
+            if scanner.kind == "name" and scanner.at_assignment():
                 if op:
-                    self.parse_attribute(op, attrs)
+                    self.attributes.parse_attribute(op, attrs)
                 else:  # TVM's passes leave notes on calls of functions.
-                    self.skip_item()
-            elif self.at_attributes_node():
-                reference = self.parse_reference()
-                attrs.update(self.read_attributes_node(op, reference) if op else {})
+                    scanner.skip_item()
+            elif self.attributes.at_attributes_node():
+                attrs.update(self.attributes.parse_attributes_node(op))
             else:
                 args.append(self.parse_expression())
-                places.append(self.since(start))
-            self.end_item(")")
-        self.advance()
+                places.append(scanner.since(start))
+            scanner.end_item(")")
+        scanner.advance()
         return tuple(args), tuple(places), attrs
 
     def _parse_reference_form(self) -> graph.Expr:
-        start, end, word = self.start, self.end, self.advance()
+        start, end, word = self.scanner.start, self.scanner.end, self.scanner.advance()
         node, count = _REFERENCE_FORMS[word]
         args, places, attrs = self._parse_arguments(word)
-        origin = self.noted_origin(start, end, args=places)
+        origin = self.notes.origin(start, end, args=places)
         if len(args) != count or attrs:
             takes = f"{count} argument{'s' * (count > 1)}"
             message = f"{word} takes {takes}, but is given {len(args) + len(attrs)}"
@@ -273,65 +301,70 @@ class ExpressionParser(LeafParser):
 
     def _parse_subject(self) -> tuple[graph.Expr, Origin]:
         """What an `if` or a `match` looks at, and where it stands."""
-        start = self.start
-        return self.parse_expression(), self.since(start)
+        start = self.scanner.start
+        return self.parse_expression(), self.scanner.since(start)
 
     def _parse_if(self) -> graph.Expr:
-        keyword = self.here()
-        self.advance()
+        keyword = self.scanner.here()
+        self.scanner.advance()
         condition, place = self._parse_subject()
         then = self._parse_braces()
-        self.expect("else", "(an `if` has two branches)")
-        otherwise = self.parse_expression(_TIGHTEST) if self.token == "if" else self._parse_braces()
+        self.scanner.expect("else", "(an `if` has two branches)")
+        otherwise = (
+            self.parse_expression(_TIGHTEST) if self.scanner.token == "if" else self._parse_braces()
+        )
         return graph.If(condition, then, otherwise, origin=replace(keyword, args=(place,)))
 
     def _parse_match(self) -> graph.Expr:
-        keyword = self.here()
-        self.advance()
-        complete = not self.accept("?")
+        scanner = self.scanner
+        keyword = scanner.here()
+        scanner.advance()
+        complete = not scanner.accept("?")
         value, place = self._parse_subject()
-        self.expect("{", "and the clauses of the match")
+        scanner.expect("{", "and the clauses of the match")
         clauses = []
-        while not self.accept("}"):
+        while not scanner.accept("}"):
             mark = self.scopes.mark()
-            pattern = self.parse_pattern()
-            self.expect("=>", "after the pattern")
-            braced = self.token == "{"
+            pattern = self.variables.parse_pattern()
+            scanner.expect("=>", "after the pattern")
+            braced = scanner.token == "{"
             clauses.append((pattern, self._parse_braces() if braced else self.parse_block()))
             self.scopes.leave(mark)
-            if not self.accept(",") and not braced:
-                self.end_item("}")
+            if not scanner.accept(",") and not braced:
+                scanner.end_item("}")
         return graph.Match(value, tuple(clauses), complete, origin=replace(keyword, args=(place,)))
 
     def parse_function(self, origin: Origin) -> graph.Function:
         """All that follows `fn` or `def @name`."""
-        mark, outer_params, outer_symbols = self.scopes.mark(), len(self.type_params), self.symbols
-        type_params, symbols = self.parse_generics()
+        mark = self.scopes.mark()
+        outer_params, outer_symbols = len(self.types.type_params), self.types.dims.symbols
+        type_params, symbols = self.types.parse_optional_generics()
         params, attrs = self._parse_parameters()
-        result = self.parse_type() if self.accept("->") else UNKNOWN
+        result = self.types.parse_type() if self.scanner.accept("->") else UNKNOWN
         body = self._parse_braces()
         self.scopes.leave(mark)
-        del self.type_params[outer_params:]
-        self.symbols = outer_symbols
-        noted_type, span = self.notes()
+        del self.types.type_params[outer_params:]
+        self.types.dims.symbols = outer_symbols
+        noted_type, span = self.notes.read()
         origin = replace(origin, span=span, noted_type=noted_type)
         return graph.Function(params, body, result, type_params, attrs, symbols, origin=origin)
 
     def _parse_parameters(self) -> tuple[tuple[ir.Var, ...], dict[str, Any]]:
+        scanner = self.scanner
         params: dict[str, ir.Var] = {}
         attrs: dict[str, Any] = {}
-        self.expect("(", "and the function's parameters")
-        while self.token != ")":
-            if self.kind == "name" and self.at_assignment():
-                self.parse_function_attribute(attrs)
+        scanner.expect("(", "and the function's parameters")
+        while scanner.token != ")":
+            if scanner.kind == "name" and scanner.at_assignment():
+                self.attributes.parse_function_attribute(attrs)
             else:
-                var = self.parse_binder()
+                var = self.variables.parse_binder()
                 if params.setdefault(var.name, var) is not var:
                     message = f"two parameters are named %{var.name}"
                     raise RelayError(message, var.origin, code="duplicate")
                 self.scopes.bind(var)
-                if self.kind == "name" and var.type is UNKNOWN:
-                    raise self.unexpected(f"`:` between %{var.name} and its type")
-            self.end_item(")")
-        self.advance()
+                if scanner.kind == "name" and var.type is UNKNOWN:
+                    raise scanner.unexpected(f"`:` between %{var.name} and its type")
+            scanner.end_item(")")
+        scanner.advance()
         return tuple(params.values()), attrs

@@ -7,6 +7,7 @@ from typing import Any
 
 from relay2py.ir import Origin, RelayError
 from relay2py.readers.nodes import Metadata
+from relay2py.readers.text.scanner import Scanner
 
 SAVE_WHOLE = (
     "save the model whole in the TVM that made it: write `tvm.ir.save_json(mod)` to model.json "
@@ -38,3 +39,15 @@ class Reference:
     def lost(self, what: str) -> RelayError:
         message = f"{what} in {self}, but the text has no #[metadata] for it"
         return RelayError(message, self.origin, code="missing-metadata", hint=SAVE_WHOLE)
+
+
+def parse_reference(scanner: Scanner) -> Reference:
+    start = scanner.start
+    scanner.advance()
+    scanner.expect("[", "after `meta`")
+    type_key = scanner.expect_name("a node type such as relay.Constant")
+    scanner.expect("]")
+    scanner.expect("[", "and an index")
+    index = scanner.expect_index()
+    scanner.expect("]")
+    return Reference(type_key, index, scanner.since(start))

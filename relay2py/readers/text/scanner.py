@@ -1,7 +1,7 @@
 """Tokens, read one at a time.
 
 There is no token list, as Relay text needs context: `%input.1` may be a name while `%2.1` is a
-projection, and `%x:0: int8` has a colon in its name. The parser can `seek` to scan anew.
+projection, and `%x:0: int8` has a colon in its name. A parser can `seek` to scan anew.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from relay2py.ir import Origin, RelayError, Source
+from relay2py.readers import limits
+from relay2py.readers.text.literals import Number, read_number
 
 T = TypeVar("T")
 
@@ -46,6 +48,7 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE,
 )
+_ASSIGNMENT = re.compile(r"\s*+=(?![=>])")
 _BRACKET_OR_COMMA = re.compile(rf"{STRING}|'[^'\n]*+'|[(\[{{,}}\])]")
 
 
@@ -66,13 +69,17 @@ class Lines:
 
 
 class Scanner:
-    """`token` is the next token's text, from `start` to `end`; `kind` is its group in `_TOKEN`."""
+    """The position in a text, which all parsers of that text share.
+
+    `token` is the next token's text, from `start` to `end`; `kind` is its group in `_TOKEN`.
+    """
 
     def __init__(self, lines: Lines) -> None:
         self.lines = lines
         self.text = lines.source.text
         self.token = self.kind = ""
         self.start = self.end = self.previous_end = self.limit = 0
+        self.depth = 0  # How deep the type, pattern or attribute that is being read has nested.
 
     def open(self, start: int, limit: int) -> None:
         """Read the text between two offsets."""
@@ -89,7 +96,7 @@ class Scanner:
         passed = self.token
         self.previous_end = self.end
         match = _TOKEN.match(self.text, self.end, self.limit)
-        assert match and match.lastgroup, "any character is at least a stray"
+        assert match and match.lastgroup, "`stray` matches any character"
         self.kind = kind = match.lastgroup
         self.token = match[kind]
         self.start, self.end = match.span(kind)
@@ -100,6 +107,10 @@ class Scanner:
         match = _TOKEN.match(self.text, self.end, self.limit)
         assert match and match.lastgroup
         return match[match.lastgroup]
+
+    def at_assignment(self) -> bool:
+        """Whether a lone `=` follows this token."""
+        return _ASSIGNMENT.match(self.text, self.end, self.limit) is not None
 
     def accept(self, token: str) -> bool:
         if self.token != token:
@@ -123,6 +134,24 @@ class Scanner:
             raise self.unexpected("an index")
         self.advance()
         return int(digits)
+
+    def parse_number(self) -> Number:
+        try:
+            number = read_number(self.token)
+        except ValueError as error:
+            raise self.error(str(error)) from None
+        self.advance()
+        return number
+
+    def bracketed(self, parse_item: Callable[[], T], closer: str) -> list[T]:
+        """A list inside a type, pattern or attribute, from its opening bracket."""
+        self.depth += 1
+        if self.depth > limits.MAX_TYPE_NESTING:
+            raise self.too_deep(limits.MAX_TYPE_NESTING)
+        self.expect({")": "(", "]": "["}[closer])
+        items = self.separated(parse_item, closer)
+        self.depth -= 1
+        return items
 
     def separated(self, parse_item: Callable[[], T], closer: str) -> list[T]:
         """Items with commas between them, and perhaps after them, through `closer`."""
@@ -158,7 +187,7 @@ class Scanner:
             return text[1:-1]
 
     def here(self) -> Origin:
-        if self.kind == "end":  # The last line with anything on it says more than a blank one.
+        if self.kind == "end":  # Point after the last token, and not at a blank line.
             return self.lines.origin(self.previous_end, self.previous_end)
         return self.lines.origin(self.start, self.end)
 
@@ -168,6 +197,9 @@ class Scanner:
 
     def error(self, message: str, *, code: str = "syntax", hint: str = "") -> RelayError:
         return RelayError(message, self.here(), code=code, hint=hint)
+
+    def too_deep(self, limit: int) -> RelayError:
+        return self.error(f"nesting is too deep: the limit is {limit} levels", code="limit")
 
     def unexpected(self, expected: str, hint: str = "") -> RelayError:
         shown = self.token[:40] if self.token.isprintable() else ascii(self.token[:40])
