@@ -111,11 +111,11 @@ __all__ = [
 parse = fromtext
 
 
-def astext(node: typing.Any, show_meta_data: bool = True) -> str:
+def astext(node: Expr | IRModule, show_meta_data: bool = True) -> str:
     return node.astext(show_meta_data)
 
 
-def pretty_print(node: typing.Any) -> str:
+def pretty_print(node: Expr | IRModule) -> str:
     return astext(node, show_meta_data=False)
 
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from relay2py import ir
 from relay2py.ir import graph
 from relay2py.relay import ty
 from relay2py.relay.errors import here, wrong
-from relay2py.relay.expr import Expr, Named, Var, handle, node_of, part, var_node
+from relay2py.relay.expr import Expr, ExprLike, Named, Var, handle, node_of, part, var_node
 
 
 class Constructor(Named, of=ir.ConstructorRef):
     tag = -1  # Its position in its type, once a `TypeData` lists it.
 
-    def __init__(self, name_hint: str, inputs: Iterable[Any], belong_to: ty.GlobalTypeVar) -> None:
+    def __init__(
+        self, name_hint: str, inputs: Iterable[ty.TypeLike], belong_to: ty.GlobalTypeVar
+    ) -> None:
         self.node = ir.ConstructorRef(name_hint, origin=here())
         self.inputs, self.belong_to = list(inputs), belong_to
 
@@ -74,13 +76,13 @@ class PatternConstructor(Pattern):
 
 class Clause(NamedTuple):
     lhs: Pattern
-    rhs: Any
+    rhs: ExprLike
 
 
 class Match(Expr, of=graph.Match):
     data, complete = part("value"), part("complete", bool)
 
-    def __init__(self, data: Any, clauses: Iterable[Clause], complete: bool = True) -> None:
+    def __init__(self, data: ExprLike, clauses: Iterable[Clause], complete: bool = True) -> None:
         pairs = tuple((_pattern_node(lhs), node_of(rhs)) for lhs, rhs in clauses)
         self.node = graph.Match(node_of(data), pairs, complete, origin=here())
 
@@ -89,7 +91,7 @@ class Match(Expr, of=graph.Match):
         return [Clause(_pattern_handle(lhs), handle(rhs)) for lhs, rhs in self.node.clauses]
 
 
-def _pattern_node(pattern: Any) -> ir.Pattern:
+def _pattern_node(pattern: object) -> ir.Pattern:
     if not isinstance(pattern, Pattern):
         raise wrong("a pattern, such as relay.PatternVar(x)", pattern)
     return pattern.node

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from relay2py import ir
 from relay2py.ir import graph
-from relay2py.relay.analysis import bound_vars, free_vars, nodes_under
+from relay2py.relay.analysis import bound_vars, free_vars
 from relay2py.relay.errors import here, not_offered
-from relay2py.relay.expr import Var, as_expr, handle, node_of, to_array, var_node
+from relay2py.relay.expr import ExprLike, Var, as_expr, handle, node_of, to_array, var_node
 from relay2py.relay.function import Function
+from relay2py.relay.nodes import post_order
 from relay2py.runtime.tensors import from_numpy
 from relay2py.weights import params_from_bytes, params_to_bytes
 
 
-def bind(expr: Any, binds: Mapping[Var, Any]) -> Any:
+def bind(expr: ExprLike, binds: Mapping[Var, ExprLike]) -> Any:
     """Replace variables. A function loses those parameters, and gains any that come free."""
     expr = as_expr(expr)
     values = {var_node(var): node_of(value) for var, value in binds.items()}
@@ -30,19 +31,19 @@ def bind(expr: Any, binds: Mapping[Var, Any]) -> Any:
     return handle(replace(bound, params=(*kept, *gained)))
 
 
-def _substitute(expr: Any, values: Mapping[ir.Var, graph.Expr]) -> graph.Expr:
+def _substitute(expr: ExprLike, values: Mapping[ir.Var, graph.Expr]) -> graph.Expr:
     for var in bound_vars(expr):
         if var.node in values:
             message = f"cannot bind %{var.name_hint}, as the expression binds it itself"
             raise ir.RelayError(message, here(), code="scope")
-    new: dict[Any, Any] = dict(values)
+    new: dict[graph.Expr, graph.Expr] = dict(values.items())
 
     def changed(value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(map(changed, value))
         return new.get(value, value) if isinstance(value, graph.Node | ir.Var) else value
 
-    for node in nodes_under(expr):
+    for node in post_order(node_of(expr)):
         if isinstance(node, graph.Node):
             parts = {field.name: getattr(node, field.name) for field in fields(node)}
             if (after := {name: changed(value) for name, value in parts.items()}) != parts:
@@ -50,7 +51,7 @@ def _substitute(expr: Any, values: Mapping[ir.Var, graph.Expr]) -> graph.Expr:
     return changed(node_of(expr))
 
 
-def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
+def bind_params_by_name(func: Function, params: Mapping[str, ExprLike]) -> Function:
     """Make constants of the parameters that `params` names. Its other tensors are ignored."""
     uses, binds = Counter(param.name_hint for param in func.params), {}
     for param in func.params:
@@ -67,7 +68,7 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
     return bind(func, binds)
 
 
-def save_param_dict(params: Mapping[str, Any]) -> bytearray:
+def save_param_dict(params: Mapping[str, ExprLike]) -> bytearray:
     """The bytes of a `.params` file."""
     return bytearray(params_to_bytes({name: to_array(value) for name, value in params.items()}))
 
@@ -77,5 +78,5 @@ def load_param_dict(param_bytes: bytes | bytearray) -> dict[str, Any]:
     return {name: from_numpy(array.copy()) for name, array in tensors.items()}
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> NoReturn:
     raise not_offered("relay.build_module", name, globals())

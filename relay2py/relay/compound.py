@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from relay2py.relay.errors import here
 from relay2py.relay.expr import (
     Constant,
     Expr,
+    ExprLike,
     Tuple,
     TupleGetItem,
     TupleWrapper,
@@ -21,6 +22,8 @@ from relay2py.relay.expr import (
     const,
     plain,
 )
+
+Axes: TypeAlias = int | Sequence[int] | None
 
 COMPOUND: dict[str, Callable[..., Any]] = {}
 _SIMULATED_DTYPES = ("disable", "int8", "uint8", "int32")  # The operator takes the position.
@@ -36,7 +39,7 @@ _root, _nn, _qnn, _random = map(_under, ["", "nn.", "qnn.", "random."])
 @_root
 def variance(
     data: Expr,
-    axis: Any = None,
+    axis: Axes = None,
     keepdims: bool = False,
     exclude: bool = False,
     unbiased: bool = False,
@@ -49,7 +52,7 @@ def variance(
 @_root
 def std(
     data: Expr,
-    axis: Any = None,
+    axis: Axes = None,
     keepdims: bool = False,
     exclude: bool = False,
     unbiased: bool = False,
@@ -60,7 +63,7 @@ def std(
 @_root
 def mean_variance(
     data: Expr,
-    axis: Any = None,
+    axis: Axes = None,
     keepdims: bool = False,
     exclude: bool = False,
     unbiased: bool = False,
@@ -72,14 +75,14 @@ def mean_variance(
 
 @_root
 def mean_std(
-    data: Expr, axis: Any = None, keepdims: bool = False, exclude: bool = False
+    data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False
 ) -> TupleWrapper:
     mean, spread = mean_variance(data, axis, keepdims, exclude).astuple().fields
     return TupleWrapper(Tuple([mean, call("sqrt", spread)]), 2)
 
 
 @_root
-def logsumexp(data: Expr, axis: Any = None, keepdims: bool = False) -> Expr:
+def logsumexp(data: Expr, axis: Axes = None, keepdims: bool = False) -> Expr:
     largest = derive("max")(data, axis, True)
     total = derive("sum")(call("exp", data - largest), axis, True)
     result = call("log", total) + largest
@@ -87,7 +90,12 @@ def logsumexp(data: Expr, axis: Any = None, keepdims: bool = False) -> Expr:
 
 
 @_root
-def arange(start: Any, stop: Any = None, step: Any = None, dtype: str = "float32") -> Expr:
+def arange(
+    start: ExprLike,
+    stop: ExprLike | None = None,
+    step: ExprLike | None = None,
+    dtype: str = "float32",
+) -> Expr:
     """With one argument, that is the stop."""
     given = [*((0, start) if stop is None else (start, stop)), 1 if step is None else step]
     limits = [value if isinstance(value, Expr) else const(value, dtype) for value in given]
@@ -97,10 +105,10 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: str = "float32
 @_root
 def strided_slice(
     data: Expr,
-    begin: Any,
-    end: Any,
-    strides: Any = None,
-    axes: Any = None,
+    begin: ExprLike,
+    end: ExprLike,
+    strides: ExprLike | None = None,
+    axes: Axes = None,
     slice_mode: str = "end",
 ) -> Expr:
     if not any(map(is_computed, (begin, end, strides))):
@@ -115,16 +123,18 @@ def strided_slice(
 
 
 @_root
-def collapse_sum_to(data: Expr, shape: Any) -> Expr:
+def collapse_sum_to(data: Expr, shape: ExprLike) -> Expr:
     known = None if is_computed(shape) else plain(shape)
     extents = shape if isinstance(shape, Expr) else const(shape, "int32")
     return call("collapse_sum_to", data, extents, shape=known)
 
 
 @_root
-def matrix_set_diag(data: Expr, diagonal: Expr, k: Any = 0, align: str = "RIGHT_LEFT") -> Expr:
+def matrix_set_diag(
+    data: Expr, diagonal: Expr, k: int | Sequence[int] = 0, align: str = "RIGHT_LEFT"
+) -> Expr:
     """`k` is one diagonal, or the lowest and the highest of a band."""
-    band = k if isinstance(k, list | tuple) else [k]
+    band = k if isinstance(k, Sequence) else [k]
     above, below = align.startswith("RIGHT"), align.endswith("RIGHT")
     return derive("matrix_set_diag")(data, diagonal, band[0], band[-1], above, below)
 
@@ -145,7 +155,7 @@ def stft(
 
 
 @_root
-def segment_sum(data: Expr, segment_ids: Expr, num_segments: Any = None) -> Expr:
+def segment_sum(data: Expr, segment_ids: Expr, num_segments: ExprLike | None = None) -> Expr:
     count = call("max", segment_ids).astype("int32") + 1 if num_segments is None else num_segments
     rows = call("reshape", as_expr(count).astype("int32"), newshape=[1])
     row_shape = strided_slice(derive("shape_of")(data), [1], [-1], slice_mode="size")
@@ -200,19 +210,29 @@ def threefry_key(seed: int) -> Expr:
 
 @_qnn
 def simulated_quantize(
-    data: Expr, output_scale: Any, output_zero_point: Any, axis: int = -1, out_dtype: Any = "int8"
+    data: Expr,
+    output_scale: ExprLike,
+    output_zero_point: ExprLike,
+    axis: int = -1,
+    out_dtype: str | Expr = "int8",
 ) -> Expr:
     return _simulated("quantize", data, out_dtype, output_scale, output_zero_point, axis)
 
 
 @_qnn
 def simulated_dequantize(
-    data: Expr, input_scale: Any, input_zero_point: Any, axis: int = -1, in_dtype: Any = "int8"
+    data: Expr,
+    input_scale: ExprLike,
+    input_zero_point: ExprLike,
+    axis: int = -1,
+    in_dtype: str | Expr = "int8",
 ) -> Expr:
     return _simulated("dequantize", data, in_dtype, input_scale, input_zero_point, axis)
 
 
-def _simulated(kind: str, data: Expr, dtype: Any, scale: Any, zero_point: Any, axis: int) -> Expr:
+def _simulated(
+    kind: str, data: Expr, dtype: str | int | Expr, scale: ExprLike, zero_point: ExprLike, axis: int
+) -> Expr:
     if isinstance(dtype, str):
         if dtype not in _SIMULATED_DTYPES:
             message = f"qnn.simulated_{kind} takes {', '.join(_SIMULATED_DTYPES)}, not {dtype}"

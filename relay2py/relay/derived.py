@@ -12,7 +12,7 @@ from relay2py import ir
 from relay2py.ops import OPS, Op
 from relay2py.ops.attributes import REQUIRED
 from relay2py.relay.errors import here
-from relay2py.relay.expr import Constant, Expr, TupleWrapper, as_expr, call, const, plain
+from relay2py.relay.expr import Constant, Expr, ExprLike, TupleWrapper, as_expr, call, const, plain
 from relay2py.relay.spellings import SPELLINGS, Spelling
 
 # How many values a single integer stands for, on each spatial axis.
@@ -82,7 +82,7 @@ def _build(op: Op, spelling: Spelling, ours: Mapping[str, str], args: dict[str, 
     return TupleWrapper(result, count) if count else result
 
 
-def is_computed(value: Any) -> bool:
+def is_computed(value: object) -> bool:
     return isinstance(value, Expr) and not isinstance(value, Constant)
 
 
@@ -93,7 +93,7 @@ def _per_axis(op: Op, attribute: str, value: Any) -> Any:
     return (value,) * int(rank[1]) * _PER_AXIS[attribute] if rank else value
 
 
-def _tensor(value: Any, dtype: str | None, args: Mapping[str, Any]) -> Expr:
+def _tensor(value: ExprLike, dtype: str | None, args: Mapping[str, Any]) -> Expr:
     if dtype is None or isinstance(value, Expr):
         return as_expr(value)
     model = args.get(dtype, dtype)

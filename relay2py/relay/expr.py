@@ -6,39 +6,35 @@ two handles on one node are equal.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import ModuleType
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from relay2py import ir
 from relay2py.base.dtypes import numpy_dtype
 from relay2py.check.calls import blaming
 from relay2py.ir import graph
 from relay2py.ops import OPS
-from relay2py.relay import ty
+from relay2py.relay import nodes, ty
 from relay2py.relay.errors import here, not_offered, wrong
 from relay2py.runtime.tensors import from_numpy
+
+# What `as_expr` takes. A tensor of TVM or PyTorch counts as an array.
+ExprLike: TypeAlias = "Expr | TupleWrapper | ArrayLike | Sequence[ExprLike]"
 
 INFERRED: WeakKeyDictionary[graph.Node, ir.Type] = WeakKeyDictionary()
 _HANDLES: dict[type, type[Expr]] = {}
 _NARROWED = {"int64": "int32", "float64": "float32"}
 
 
-def _operator(op: str, *, reflected: bool = False) -> Callable[[Expr, Any], Call]:
-    def method(self: Expr, other: Any) -> Call:
+def _operator(op: str, *, reflected: bool = False) -> Callable[[Expr, ExprLike], Call]:
+    def method(self: Expr, other: ExprLike) -> Call:
         return call(op, other, self) if reflected else call(op, self, other)
 
     return method
-
-
-def _modules() -> ModuleType:
-    """Modules are made of expressions, so they can be imported only once these exist."""
-    from relay2py.relay import module
-
-    return module
 
 
 class Expr:
@@ -59,13 +55,13 @@ class Expr:
     def __neg__(self) -> Call:
         return call("negative", self)
 
-    def __call__(self, *args: Any) -> Call:
+    def __call__(self, *args: ExprLike) -> Call:
         return Call(self, args)
 
     def astype(self, dtype: str) -> Call:
         return call("cast", self, dtype=dtype)
 
-    def _identity(self) -> Any:
+    def _identity(self) -> object:
         return self.node
 
     def __eq__(self, other: object) -> bool:
@@ -77,18 +73,18 @@ class Expr:
         return hash(self._identity())
 
     @property
-    def checked_type(self) -> Any:
+    def checked_type(self) -> ty.Type:
         """What `InferType` found; without it, what follows from this expression alone."""
         node = self.node
         known = INFERRED.get(node, ir.UNKNOWN) if isinstance(node, graph.Node) else node.type
-        return ty.type_handle(_modules().infer_alone(self) if known == ir.UNKNOWN else known)
+        return ty.type_handle(nodes.infer_type(node) if known == ir.UNKNOWN else known)
 
     def to_ir(self) -> ir.Module:
         """A module whose `@main` is this function, or takes this expression's free variables."""
-        return _modules().IRModule.from_expr(self).to_ir()
+        return nodes.module_of(nodes.as_function(self.node))
 
     def astext(self, show_meta_data: bool = True) -> str:
-        return _modules().expression_text(self, metadata=show_meta_data)
+        return nodes.text_of(self.node, metadata=show_meta_data)
 
     def __repr__(self) -> str:
         return self.astext(show_meta_data=False)
@@ -108,7 +104,7 @@ def part(name: str, wrap: Callable[[Any], Any] = handle) -> Any:
     return property(lambda self: wrap(getattr(self.node, name)))
 
 
-def as_expr(value: Any) -> Expr:
+def as_expr(value: ExprLike) -> Expr:
     """A sequence of expressions is a tuple; numbers and tensors are constants."""
     if isinstance(value, Expr):
         return value
@@ -121,11 +117,11 @@ def as_expr(value: Any) -> Expr:
     return const(value)
 
 
-def node_of(value: Any) -> graph.Expr:
+def node_of(value: ExprLike) -> graph.Expr:
     return as_expr(value).node
 
 
-def var_node(value: Any) -> ir.Var:
+def var_node(value: object) -> ir.Var:
     if not isinstance(value, Var):
         raise wrong("a relay.Var", value)
     return value.node
@@ -135,7 +131,7 @@ class Var(Expr, of=ir.Var):
     name_hint = part("name", str)
     type_annotation = part("type", ty.annotation_handle)
 
-    def __init__(self, name_hint: str, type_annotation: Any = None) -> None:
+    def __init__(self, name_hint: str, type_annotation: ty.TypeLike | None = None) -> None:
         self.node = ir.Var(str(name_hint), ty.type_node(type_annotation), here())
 
     def __repr__(self) -> str:
@@ -147,7 +143,7 @@ class Named(Expr):
 
     name_hint = part("name", str)
 
-    def _identity(self) -> Any:
+    def _identity(self) -> object:
         return type(self), self.node.name
 
     def __repr__(self) -> str:
@@ -155,7 +151,7 @@ class Named(Expr):
 
 
 class GlobalVar(Named, of=ir.Global):
-    def __init__(self, name_hint: str, type_annot: Any = None) -> None:
+    def __init__(self, name_hint: str, type_annot: ty.TypeLike | None = None) -> None:
         self.node = ir.Global(name_hint, ty.type_node(type_annot), here())
 
 
@@ -171,7 +167,7 @@ class Op(Named, of=ir.OpRef):
 class Constant(Expr, of=ir.Constant):
     data = part("data", lambda array: from_numpy(array.copy()))
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: ExprLike) -> None:
         self.node = ir.Constant(to_array(data))
 
 
@@ -190,9 +186,9 @@ class Call(Expr, of=graph.Call):
     def __init__(
         self,
         op: Expr,
-        args: Iterable[Any],
+        args: Iterable[ExprLike],
         attrs: Mapping[str, Any] | None = None,
-        type_args: Any = None,  # Inference finds them.
+        type_args: Iterable[ty.Type] | None = None,  # Inference finds them.
     ) -> None:
         callee, given = node_of(op), {}
         origin = callee.origin if isinstance(callee, ir.OpRef) else here()
@@ -212,7 +208,7 @@ class Call(Expr, of=graph.Call):
 class Tuple(Expr, of=graph.Tuple):
     fields = part("fields")
 
-    def __init__(self, fields: Iterable[Any]) -> None:
+    def __init__(self, fields: Iterable[ExprLike]) -> None:
         self.node = graph.Tuple(tuple(map(node_of, fields)), origin=here())
 
     def __getitem__(self, index: int) -> Expr:
@@ -225,28 +221,28 @@ class Tuple(Expr, of=graph.Tuple):
 class TupleGetItem(Expr, of=graph.Field):
     tuple_value, index = part("value"), part("index", int)
 
-    def __init__(self, tuple_value: Any, index: int) -> None:
+    def __init__(self, tuple_value: ExprLike, index: int) -> None:
         self.node = graph.Field(node_of(tuple_value), int(index), origin=here())
 
 
 class Let(Expr, of=graph.Let):
     var, value, body = part("var"), part("value"), part("body")
 
-    def __init__(self, variable: Var, value: Any, body: Any) -> None:
+    def __init__(self, variable: Var, value: ExprLike, body: ExprLike) -> None:
         self.node = graph.Let(var_node(variable), node_of(value), node_of(body), origin=here())
 
 
 class If(Expr, of=graph.If):
     cond, true_branch, false_branch = part("condition"), part("then"), part("otherwise")
 
-    def __init__(self, cond: Any, true_branch: Any, false_branch: Any) -> None:
+    def __init__(self, cond: ExprLike, true_branch: ExprLike, false_branch: ExprLike) -> None:
         self.node = graph.If(*map(node_of, (cond, true_branch, false_branch)), origin=here())
 
 
 class RefCreate(Expr, of=graph.RefNew):
     value = part("value")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: ExprLike) -> None:
         self.node = graph.RefNew(node_of(value), origin=here())
 
 
@@ -260,7 +256,7 @@ class RefRead(Expr, of=graph.RefRead):
 class RefWrite(Expr, of=graph.RefWrite):
     ref, value = part("ref"), part("value")
 
-    def __init__(self, ref: Expr, value: Any) -> None:
+    def __init__(self, ref: Expr, value: ExprLike) -> None:
         self.node = graph.RefWrite(node_of(ref), node_of(value), origin=here())
 
 
@@ -292,13 +288,16 @@ class TupleWrapper:
         return f"TupleWrapper({self.tuple_value}, {self.size})"
 
 
-def call(op: str, /, *args: Any, **attrs: Any) -> Call:
+def call(op: str, /, *args: ExprLike, **attrs: Any) -> Call:
     """A call of an operator in its own form, as Relay text has it."""
     return Call(Op(op), args, attrs)
 
 
 def var(
-    name_hint: str, type_annotation: Any = None, shape: Any = None, dtype: Any = "float32"
+    name_hint: str,
+    type_annotation: ty.TypeLike | None = None,
+    shape: ty.Shape | None = None,
+    dtype: ty.DType = "float32",
 ) -> Var:
     """A variable with a type, with a shape and a dtype, or with neither."""
     if shape is None:
@@ -309,7 +308,7 @@ def var(
     return Var(name_hint, ty.TensorType(shape, dtype))
 
 
-def const(value: Any, dtype: Any = None) -> Constant:
+def const(value: ExprLike, dtype: ty.DType | None = None) -> Constant:
     """Without `dtype`, 64-bit numbers and NumPy arrays become 32-bit; TVM's tensors stay."""
     array = to_array(value)
     if dtype:
@@ -323,7 +322,7 @@ def const(value: Any, dtype: Any = None) -> Constant:
     return Constant(narrow)
 
 
-def to_array(value: Any) -> np.ndarray:
+def to_array(value: ExprLike) -> np.ndarray:
     """A copy of a tensor, a number or nested lists of numbers."""
     try:
         array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)

@@ -9,7 +9,17 @@ from typing import Any
 from relay2py.ir import graph
 from relay2py.relay import ty
 from relay2py.relay.errors import here
-from relay2py.relay.expr import Attributes, Expr, Var, handle, node_of, part, plain, var_node
+from relay2py.relay.expr import (
+    Attributes,
+    Expr,
+    ExprLike,
+    Var,
+    handle,
+    node_of,
+    part,
+    plain,
+    var_node,
+)
 
 
 class Function(Expr, of=graph.Function):
@@ -21,8 +31,8 @@ class Function(Expr, of=graph.Function):
     def __init__(
         self,
         params: Iterable[Var],
-        body: Any,
-        ret_type: Any = None,
+        body: ExprLike,
+        ret_type: ty.TypeLike | None = None,
         type_params: Iterable[ty.TypeVar] | None = None,
         attrs: Mapping[str, Any] | None = None,
     ) -> None:

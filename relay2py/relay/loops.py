@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
-from relay2py.relay.expr import Expr, If, Let, Tuple, Var
+from relay2py.relay.expr import Expr, ExprLike, If, Let, Tuple, Var
 from relay2py.relay.function import Function
 
 
 def while_loop(
-    cond: Callable[..., Any], loop_vars: Sequence[Expr], loop_bodies: Callable[..., Any]
+    cond: Callable[..., ExprLike],
+    loop_vars: Sequence[Expr],
+    loop_bodies: Callable[..., Iterable[ExprLike]],
 ) -> Let:
     """A function from the first values of `loop_vars` to the tuple of their last."""
     loop = Var("while_loop")

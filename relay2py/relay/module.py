@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from relay2py import ir, readers
 from relay2py.check import check
 from relay2py.check.link import prelude
-from relay2py.ir import walk
 from relay2py.ir.flatten import flatten
-from relay2py.ir.printer import print_function
-from relay2py.relay import ty
+from relay2py.relay import nodes, ty
 from relay2py.relay.adt import TypeData
-from relay2py.relay.analysis import free_vars
 from relay2py.relay.errors import here, wrong
-from relay2py.relay.expr import Expr, GlobalVar, as_expr, handle
+from relay2py.relay.expr import Expr, ExprLike, GlobalVar, handle, node_of
 from relay2py.relay.function import Function
 from relay2py.relay.lift import lift
+
+T = TypeVar("T")
+Key: TypeAlias = str | GlobalVar | ty.GlobalTypeVar
+# A mapping's keys are `Key`s, and its values expressions or `TypeData`.
+ModuleLike: TypeAlias = "IRModule | ir.Module | Mapping[Any, Any] | None"
 
 
 class IRModule:
@@ -41,7 +43,7 @@ class IRModule:
     @classmethod
     def from_expr(
         cls,
-        expr: Any,
+        expr: ExprLike,
         functions: Mapping[Any, Any] | None = None,
         type_defs: Mapping[Any, TypeData] | None = None,
     ) -> IRModule:
@@ -50,14 +52,13 @@ class IRModule:
         module["main"] = expr
         return module
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Key, value: ExprLike | TypeData) -> None:
         name = _name(key)
         if isinstance(value, TypeData):
             self._define_type(replace(value.node, name=name))
             return
-        expr = as_expr(value)
-        function = expr if isinstance(expr, Function) else _closed(expr)
-        self._functions[name], self._handles[name] = flatten(function.node), function
+        node = nodes.as_function(node_of(value))
+        self._functions[name], self._handles[name] = flatten(node), handle(node)
 
     update_func = __setitem__
 
@@ -70,7 +71,7 @@ class IRModule:
                 raise ir.RelayError(message, here(), code="scope")
         self._types[definition.name] = definition
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Key) -> Any:
         name = _name(key)
         if isinstance(key, ty.GlobalTypeVar):
             return TypeData.from_ir(_look_up("type", name, {**prelude().types, **self._types}))
@@ -82,10 +83,10 @@ class IRModule:
     def _function(self, name: str) -> ir.Function:
         return _look_up("function", name, {**prelude().functions, **self._functions})
 
-    def __contains__(self, key: Any) -> bool:
+    def __contains__(self, key: Key) -> bool:
         return _name(key) in (self._types if isinstance(key, ty.GlobalTypeVar) else self._functions)
 
-    def update(self, other: Any) -> None:
+    def update(self, other: ModuleLike) -> None:
         added = as_module(other)
         for definition in added._types.values():
             self._define_type(definition)
@@ -126,7 +127,7 @@ class IRModule:
         return module
 
     def to_ir(self) -> ir.Module:
-        source = self._read.source or _script_of(self._functions.values())
+        source = self._read.source or nodes.script_of(self._functions.values())
         functions, types = dict(self._functions), dict(self._types)
         return replace(self._read, functions=functions, types=types, source=source)
 
@@ -137,7 +138,7 @@ class IRModule:
         return str(self.to_ir())
 
 
-def as_module(mod: Any) -> IRModule:
+def as_module(mod: ModuleLike) -> IRModule:
     """`mod` itself, or a builder module with the contents of an IR module or a mapping."""
     if not isinstance(mod, IRModule | ir.Module | Mapping | None):
         raise wrong("a module", mod)
@@ -154,37 +155,14 @@ def parse_expr(source: str) -> Expr:
     return IRModule(readers.parse(f"def @main() {{ {source}\n}}"))["main"].body
 
 
-def infer_alone(expr: Expr) -> ir.Type:
-    return check(_closed(expr).to_ir()).functions["main"].result
-
-
-def expression_text(expr: Expr, *, metadata: bool) -> str:
-    """Anything but a closed function is shown as a function of its free variables."""
-    function = expr if isinstance(expr, Function) and not free_vars(expr) else _closed(expr)
-    return print_function(flatten(function.node), metadata=metadata)
-
-
-def _closed(expr: Expr) -> Function:
-    return Function(free_vars(expr), expr)
-
-
-def _name(key: Any) -> str:
+def _name(key: Key) -> str:
     if not isinstance(key, str | GlobalVar | ty.GlobalTypeVar):
         raise wrong("a name, a GlobalVar or a GlobalTypeVar", key)
     return key if isinstance(key, str) else key.name_hint
 
 
-def _look_up(kind: str, name: str, known: Mapping[str, Any]) -> Any:
+def _look_up(kind: str, name: str, known: Mapping[str, T]) -> T:
     if name not in known:
         message = f"the module has no {kind} {name}"
         raise ir.RelayError(message, here(), code="unknown-name", hint=ir.nearest(name, known))
     return known[name]
-
-
-def _script_of(functions: Iterable[ir.Function]) -> ir.Source | None:
-    """The file that built the first step: run-time errors name lines in one file only."""
-    for function in functions:
-        for step in [*walk.all_bindings(function.body), function]:
-            if step.origin.source:  # type: ignore[attr-defined]
-                return step.origin.source  # type: ignore[attr-defined]
-    return None

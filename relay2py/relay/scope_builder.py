@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from relay2py import ir
 from relay2py.relay.errors import here
-from relay2py.relay.expr import Expr, If, Let, Var, as_expr, var
+from relay2py.relay.expr import Expr, ExprLike, If, Let, Var, as_expr, var
+from relay2py.relay.ty import TypeLike
 
 
 @dataclass
@@ -35,21 +35,21 @@ class ScopeBuilder:
     def __init__(self) -> None:
         self._scopes = [_Scope()]
 
-    def let(self, variable: Var | str | tuple[str, Any], value: Any) -> Var:
+    def let(self, variable: Var | str | tuple[str, TypeLike], value: ExprLike) -> Var:
         """Bind a variable, a new one of this name, or a new one of this name and type."""
         if not isinstance(variable, Var):
             variable = var(variable) if isinstance(variable, str) else var(*variable)
         self._scopes[-1].lets.append((variable, as_expr(value)))
         return variable
 
-    def ret(self, value: Any) -> None:
+    def ret(self, value: ExprLike) -> None:
         scope = self._scopes[-1]
         if scope.result is not None or scope.open_if:
             raise _misuse("this scope already has its result")
         scope.result = as_expr(value)
 
     @contextmanager
-    def if_scope(self, cond: Any) -> Iterator[None]:
+    def if_scope(self, cond: ExprLike) -> Iterator[None]:
         self._scopes.append(_Scope())
         yield
         branch = self._scopes.pop().close()

@@ -12,13 +12,13 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Spelling:
-    # The first parameters, the rest following in the operator's order. `ours=theirs` renames one,
-    # and `=theirs` takes one that has no meaning here.
+    # The function's first parameters; the rest follow in the operator's order. In `a=b`, the
+    # operator calls it `a` and the function `b`. In `=b`, the function takes `b` and ignores it.
     order: str = ""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     # For an input given as numbers: its dtype, or the parameter whose dtype it has.
     dtypes: Mapping[str, str] = field(default_factory=dict)
-    # The inputs of the `dyn.` form, which an expression in place of an attribute chooses.
+    # The inputs of the `dyn.` form, which is called if an attribute is given as an expression.
     dynamic: str = ""
     # The size of the `TupleWrapper`, or a function of the arguments that gives it. 0 for none.
     results: int | Callable[[Mapping[str, Any]], int] = 0

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NoReturn
 
 from relay2py.relay.converter import run_as_python, to_python
 from relay2py.relay.errors import not_offered
+from relay2py.relay.expr import Expr, ExprLike
 from relay2py.relay.function import Function
 from relay2py.relay.module import IRModule
 
 __all__ = ["run_as_python", "run_infer_type", "to_python"]
 
 
-def run_infer_type(expr: Any) -> Any:
+def run_infer_type(expr: ExprLike) -> Expr:
     """A copy of `expr` in which every part has its `checked_type`."""
     main = IRModule.from_expr(expr).inferred()["main"]
     return main if isinstance(expr, Function) else main.body
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> NoReturn:
     raise not_offered("relay.testing", name, __all__)

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NoReturn
 
 from relay2py.relay.errors import not_offered
-from relay2py.relay.expr import as_expr
-from relay2py.relay.module import IRModule, as_module
+from relay2py.relay.expr import ExprLike, as_expr
+from relay2py.relay.module import IRModule, ModuleLike, as_module
+from relay2py.relay.ty import Type
 
 
 class InferType:
-    def __call__(self, mod: Any) -> IRModule:
+    def __call__(self, mod: ModuleLike) -> IRModule:
         return as_module(mod).inferred()
 
 
-def InferTypeLocal(expr: Any) -> Any:
+def InferTypeLocal(expr: ExprLike) -> Type:
     return as_expr(expr).checked_type
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> NoReturn:
     hint = "relay2py.compile runs the passes itself; choose among them with opt_level"
     raise not_offered("relay.transform", name, hint=hint)

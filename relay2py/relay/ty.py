@@ -21,6 +21,11 @@ class Any:
         return "?"
 
 
+DType: typing.TypeAlias = str | type | np.dtype
+Shape: typing.TypeAlias = typing.SupportsIndex | Any | Iterable[typing.SupportsIndex | Any]
+TypeLike: typing.TypeAlias = "Type | ir.Type | str"  # A string is the dtype of a scalar.
+
+
 class Type:
     node: typing.Any
 
@@ -35,7 +40,7 @@ class Type:
 
 
 class TensorType(Type):
-    def __init__(self, shape: typing.Any, dtype: typing.Any = "float32") -> None:
+    def __init__(self, shape: Shape, dtype: DType = "float32") -> None:
         extents = shape if isinstance(shape, Iterable) else [shape]
         self.node = ir.TensorType(tuple(map(_extent, extents)), dtype_name(dtype))
 
@@ -151,8 +156,8 @@ def annotation_handle(node: ir.Type) -> Type | None:
     return None if node == ir.UNKNOWN else type_handle(node)
 
 
-def type_node(type_: typing.Any) -> ir.Type:
-    """None leaves the type to inference, and a string is the dtype of a scalar."""
+def type_node(type_: TypeLike | None) -> ir.Type:
+    """None leaves the type to inference."""
     if type_ is None:
         return ir.UNKNOWN
     if isinstance(type_, str):
@@ -162,7 +167,7 @@ def type_node(type_: typing.Any) -> ir.Type:
     return type_.node if isinstance(type_, Type) else type_
 
 
-def type_nodes(types: Iterable[typing.Any]) -> tuple[ir.Type, ...]:
+def type_nodes(types: Iterable[TypeLike]) -> tuple[ir.Type, ...]:
     return tuple(map(type_node, types))
 
 
@@ -170,7 +175,7 @@ def names(type_vars: Iterable[TypeVar] | None) -> tuple[str, ...]:
     return tuple(type_var.name_hint for type_var in type_vars or ())
 
 
-def dtype_name(dtype: typing.Any) -> str:
+def dtype_name(dtype: DType) -> str:
     name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype)
     name = {"uint1": "bool", "int": "int32", "float": "float32"}.get(name, name)
     if name not in ir.DTYPES:
