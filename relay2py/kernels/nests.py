@@ -7,13 +7,12 @@ whatever their extents.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import tirx
+from tvm import te, tirx
 
 from relay2py.kernels.estimates import guess, guess_size
 from relay2py.kernels.inline import Inliner, Stage, bind_axes, loads_in, substitute
@@ -53,7 +52,7 @@ def write_elements(loops: Loops, tensor: Stage, buffers: Mapping[Stage, Buffer])
 class Reduction:
     """The loops of one `te.compute` whose body is a reduction, which may have several outputs."""
 
-    def __init__(self, loops: Loops, op: Any, buffers: Mapping[Stage, Buffer]) -> None:
+    def __init__(self, loops: Loops, op: te.ComputeOp, buffers: Mapping[Stage, Buffer]) -> None:
         self.loops, self.op, self.buffers = loops, op, buffers
         self.reduce = op.body[0]
         self.outputs = [buffers[Stage(op, i)] for i in range(op.num_outputs)]
@@ -74,7 +73,7 @@ class Reduction:
         else:
             self._along_rows(split=len(self.outputs) == 1 and length >= PARTIAL_SUMS)
 
-    def _contiguous_reads(self, axis: Any) -> int:
+    def _contiguous_reads(self, axis: tirx.IterVar) -> int:
         """How many of the operands have `axis` in their last index that varies."""
         seen: list[Expr] = []
 
@@ -110,7 +109,10 @@ class Reduction:
         values = bind_axes(self.op.axis, at)
         starts = [substitute(axis.dom.min, values) for axis in self.reduce.axis]
         values.update(bind_axes(self.reduce.axis, [s + k for s, k in zip(starts, steps)]))
-        inline: Callable[[Expr], Expr] = lambda e: Inliner(self.buffers, values).closed(e)  # noqa: E731
+
+        def inline(expr: Expr) -> Expr:
+            return Inliner(self.buffers, values).closed(expr)
+
         with self.loops.when(inline(self.reduce.condition)):
             self._combine(totals, slot, [inline(source) for source in self.reduce.source])
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 import tvm_ffi
 from tvm import te, tirx
 
 from relay2py.kernels.estimates import guess, guess_size
 from relay2py.kernels.inline import Stage, is_load, loads_in, read_by
+from relay2py.ops.kit import Expr
 
 MAX_INLINE_DEPTH = 32  # The inliner recurses through TVM's C++.
 
@@ -29,7 +29,7 @@ def in_order(roots: Sequence[Stage], inputs_of: Callable[[Stage], list[Stage]]) 
     return list(order)
 
 
-def is_reduction(op: Any) -> bool:
+def is_reduction(op: object) -> bool:
     return isinstance(op, te.ComputeOp) and isinstance(op.body[0], tirx.Reduce)
 
 
@@ -39,7 +39,7 @@ def choose_stored(
     """Store a tensor if inlining it would compute its elements more than once."""
     stored = set(roots)
     # For each tensor, the distinct reads of it that inlining would leave, and how often each runs.
-    reads: dict[Stage, dict[tuple, int]] = defaultdict(dict)
+    reads: dict[Stage, dict[tuple[Stage | int, ...], int]] = defaultdict(dict)
     depth: dict[Stage, int] = defaultdict(int)
     for tensor in reversed(order):
         op = tensor.op
@@ -63,12 +63,12 @@ def choose_stored(
     return stored
 
 
-def _is_identity(axes: Sequence[Any], at: Sequence[Any]) -> bool:
+def _is_identity(axes: Sequence[tirx.IterVar], at: Sequence[Expr]) -> bool:
     return len(axes) == len(at) and all(
         i.same_as(axis.var) or guess(axis.dom.extent) == 1 for axis, i in zip(axes, at)
     )
 
 
-def _index_key(load: Any, at: Sequence[Any]) -> int:
-    """TVM cannot hash an index that itself reads a tensor, so such a load is like no other."""
+def _index_key(load: Expr, at: Sequence[Expr]) -> int:
+    """TVM cannot hash an index that itself reads a tensor, so such a load counts as distinct."""
     return hash(load) if loads_in(at) else tvm_ffi.structural_hash(at)

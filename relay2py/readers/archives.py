@@ -26,7 +26,7 @@ from relay2py.weights.files import weights_format
 
 Members: TypeAlias = dict[PurePosixPath, Callable[[], bytes]]
 
-# A file may unpack to the greater of these, within the limit on text.
+# A file may unpack to the greater of these two sizes, and never beyond the limit on text.
 UNPACKED_BYTES = 512 << 20
 UNPACKED_RATIO = 100
 MAX_MEMBERS = 100_000

@@ -76,7 +76,7 @@ def _read_onnx(model: Any, name: str) -> Module:
 
 
 def _read_program(data: bytes, name: str, module: int | None) -> Module:
-    """A further binary format is told apart here, and a further text format in `parse`."""
+    """Binary formats are told apart here, and text formats in `parse`."""
     refuse_by_start(data[:_HEAD_BYTES])
     if _ONNX.match(data):
         return _read_onnx(data, name)
@@ -111,7 +111,7 @@ def _read_file(path: str | Path) -> bytes:
 def _read_all(file: IO[bytes], size: int = 0) -> bytes:
     """`size` is 0 where it is not known, as for a pipe."""
     chunks = [file.read(_HEAD_BYTES)]
-    refuse_by_start(chunks[0])  # Before gigabytes of weights are read for nothing.
+    refuse_by_start(chunks[0])  # Early, as a file of weights may have gigabytes.
     total = len(chunks[0])
     while max(size, total) <= limits.MAX_TEXT_BYTES:
         chunks.append(file.read(1 << 24))

@@ -71,7 +71,7 @@ class NodeGraph:
         self._encoded_tensors = document.get("b64ndarrays", [])
         self._tensors: dict[int, np.ndarray] = {}
         self._trees: dict[tuple[int, Callable], tuple] = {}
-        self._open_trees: list[list[int]] = []  # The size and height so far of each.
+        self._open_trees: list[list[int]] = []  # For each tree being decoded: size, height.
 
     def _node(self, index: int) -> dict[str, Any]:
         if not 0 <= index < len(self.nodes):

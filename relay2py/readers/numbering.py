@@ -15,7 +15,7 @@ class Numbering:
     """TVM numbers a value when it prints the value's first user, and counts on through a module."""
 
     def __init__(self, calls_as_leaves: set[graph.Expr]) -> None:
-        self.calls_as_leaves = calls_as_leaves  # Such as `Nil()`, which also takes a number.
+        self.calls_as_leaves = calls_as_leaves  # Such as `Nil()`, which TVM numbers as a call.
         self.numbers = itertools.count()
         self.visited: set[graph.Node] = set()
         self.uses: Counter[graph.Expr] = Counter()

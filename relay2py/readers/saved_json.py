@@ -275,7 +275,7 @@ class _Reader:
         )
 
 
-def _is_attribute(value: Any) -> bool:
+def _is_attribute(value: object) -> bool:
     if isinstance(value, tuple):
         return False not in [_is_attribute(item) for item in value]
     return not isinstance(value, dict)

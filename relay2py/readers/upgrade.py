@@ -70,7 +70,7 @@ def _changed(
     *,
     args: Iterable[graph.Expr] | None = None,
     without: Iterable[str] = (),
-    **attrs: Any,
+    **attrs: object,
 ) -> graph.Call:
     """`call` with another operator or other arguments, and with attributes dropped or set."""
     args = call.args if args is None else tuple(args)
@@ -83,7 +83,7 @@ def _changed(
     return graph.Call(callee, args, kept | attrs, origin=origin)
 
 
-def _helper(call: graph.Call, op: str, *args: graph.Expr, **attrs: Any) -> graph.Call:
+def _helper(call: graph.Call, op: str, *args: graph.Expr, **attrs: object) -> graph.Call:
     """A call that the upgrade of `call` needs on the way."""
     origin = replace(call.origin.step(), label="", args=(), noted_type=None)
     return graph.Call(OpRef(op, UNKNOWN, origin), args, attrs, origin=origin)
@@ -111,7 +111,7 @@ def _renamed_attributes(call: graph.Call, **new_names: str) -> graph.Call:
     return _changed(call, without=new_names, **moved) if moved else call
 
 
-def _now_arguments(call: graph.Call, old_count: int, **defaults: Any) -> graph.Call:
+def _now_arguments(call: graph.Call, old_count: int, **defaults: object) -> graph.Call:
     """Numbers that were attributes and are now the last arguments. None is no default."""
     values = {name: call.attrs.get(name, default) for name, default in defaults.items()}
     if len(call.args) != old_count or None in values.values():
@@ -301,7 +301,7 @@ def restore_old_meaning(call: graph.Call, release: float) -> None:
     elif release <= _SWAPPED_UNTIL.get(op, 0) and isinstance(layout, str):
         implied = {"kernel_layout": layout.translate(str.maketrans("OIoi", "IOio"))}
     elif op in _SWAPPED_UNTIL and _SWAPPED_UNTIL[op] < release <= 11 and layout is None:
-        implied = {"kernel_layout": "OIHW"}  # The default outlived the swap.
+        implied = {"kernel_layout": "OIHW"}  # The default did not change with the swap.
     elif op == "image.resize2d" and release <= 6 and "coordinate_transformation_mode" not in attrs:
         implied = {"coordinate_transformation_mode": "align_corners"}
     elif op == "image.resize3d" and release <= 7 and "rounding_method" not in attrs:

@@ -77,7 +77,7 @@ def _clip(w: Writer, x: Tensor, low: Scalar, high: Scalar) -> Tensor:
 
 
 @rule("mean")
-def _mean(w: Writer, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
+def _mean(w: Writer, x: Tensor, *, axis: tuple[int, ...] | None, keepdims: bool) -> Tensor:
     spatial = len(x.extents or ()) == 4 and sorted(a % 4 for a in axis or ()) == [2, 3]
     if not (spatial and x.dtype in ir.FLOATS):
         return w.call("mean", x, axis=axis, keepdims=keepdims)
@@ -87,7 +87,7 @@ def _mean(w: Writer, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
 
 
 @rule("variance")
-def variance(w: Writer, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
+def variance(w: Writer, x: Tensor, *, axis: tuple[int, ...] | None, keepdims: bool) -> Tensor:
     mean = w.call("mean", x, axis=axis, keepdims=True)
     return w.call("variance", x, mean, axis=axis, keepdims=keepdims)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -42,7 +42,7 @@ class Script:
     home: tuple[str, str] | None = None
     # What an importer called a constant or a call, by the address of its expression.
     names: Mapping[int, str] = field(default_factory=dict)
-    imported: bool = False  # Then its prim_funcs are TVM's, and not the user's.
+    imported: bool = False  # Whether an importer made it, so that its prim_funcs are TVM's.
 
 
 def read_script(script: Script) -> ir.Module:
@@ -56,8 +56,8 @@ class _ModuleReader:
         self.members = {var.name_hint: member for var, member in script.owner.functions_items()}
         self.functions: dict[str, ir.Function] = {}
         self.foreign: dict[str, Foreign] = {}
-        self.constants: dict[int, tuple[Any, ir.Constant]] = {}
-        self._declared: dict[tuple[Any, ...], ir.Global] = {}
+        self.constants: dict[int, tuple[relax.Expr, ir.Constant]] = {}
+        self._declared: dict[tuple[str, ir.Type, int], ir.Global] = {}
 
     def read(self) -> ir.Module:
         for name, member in self.members.items():
@@ -110,11 +110,13 @@ class _Typed:
 class _FunctionReader:
     def __init__(self, module: _ModuleReader) -> None:
         self.module, self.writer = module, Writer()
-        self.values: dict[int, tuple[Any, Value]] = {}  # With the var, to keep its address taken.
+        # By the variable's address. Holding the variable stops TVM from reusing that.
+        self.values: dict[int, tuple[relax.Var, Value]] = {}
         self.first_line: int | None = None  # Of the function that is being read.
-        self.legalised: Any = None  # The builder that holds the kernels of the call being read.
+        # While a call is being legalised, the builder that holds its kernels.
+        self.legalised: relax.BlockBuilder | None = None
 
-    def origin(self, expr: Any, line: int | None, label: str = "") -> ir.Origin:
+    def origin(self, expr: relax.Expr, line: int | None, label: str = "") -> ir.Origin:
         script, span = self.module.script, expr.span
         layer = script.names.get(expr.__chandle__(), "")
         op = getattr(getattr(expr, "op", None), "name", "") if isinstance(expr, relax.Call) else ""
@@ -122,7 +124,7 @@ class _FunctionReader:
         column, width = (span.column, span.end_column - span.column) if is_exact else (0, 1)
         return ir.Origin(script.source, line, column, width, label, layer, op)
 
-    def function(self, function: Any, name: str) -> ir.Function:
+    def function(self, function: relax.Function, name: str) -> ir.Function:
         w, script = self.writer, self.module.script
         owner = re.escape(getattr(script.owner, "__name__", "Module"))
         outer = self.first_line or find_line(script.source, rf"\s*class {owner}\b") or 1
@@ -141,15 +143,15 @@ class _FunctionReader:
             result = w.atom(self.value(function.body))
         return ir.Function(tuple(params), ir.Block(tuple(bindings), result), origin=origin)
 
-    def block(self, expr: Any) -> ir.Block:
+    def block(self, expr: relax.Expr) -> ir.Block:
         with self.writer.nested() as bindings:
             result = self.writer.atom(self.value(expr))
         return ir.Block(tuple(bindings), result)
 
-    def remember(self, var: Any, value: Value) -> None:
+    def remember(self, var: relax.Var, value: Value) -> None:
         self.values[var.__chandle__()] = var, value
 
-    def binding(self, binding: Any, line: int | None = None) -> None:
+    def binding(self, binding: relax.Binding, line: int | None = None) -> None:
         w, var, expr = self.writer, binding.var, binding.value
         if self.legalised is None:
             number = var.name[2:] if var.name[:2] == "lv" and var.name[2:].isdigit() else ""
@@ -175,7 +177,7 @@ class _FunctionReader:
         if len(source.extents or ()) == 2:
             self.writer.transposed[result.atom] = source
 
-    def settle(self, value: Value, type_: Any, start: int) -> Value:
+    def settle(self, value: Value, type_: relax.Type, start: int) -> Value:
         """Give what a rule wrote from `start` on its Relax type, and the binding's origin."""
         w = self.writer
         if isinstance(value, Shape):
@@ -186,7 +188,7 @@ class _FunctionReader:
         made = [i for i in range(start, len(w.bindings)) if w.bindings[i].var is atom]
         if made and made[0] == len(w.bindings) - 1:
             last = w.bindings.pop()
-            # Without a shape in Relax, Relay may know more than its type says.
+            # Where the Relax type has no shape, the type that the rule gave may say more.
             vague = isinstance(type_, relax.TensorType) and declared_shape(type_) is None
             atom = ir.Var("", last.var.type if vague else wanted, w.origin)
             w.bindings.append(ir.Binding(atom, last.value, w.origin))
@@ -194,7 +196,7 @@ class _FunctionReader:
             atom = w.bind(atom, wanted)
         return w.typed(atom, type_)
 
-    def value(self, expr: Any) -> Value:
+    def value(self, expr: relax.Expr) -> Value:
         w = self.writer
         if isinstance(expr, tvm.ir.Var) and expr.__chandle__() in self.values:
             return self.values[expr.__chandle__()][1]
@@ -225,7 +227,7 @@ class _FunctionReader:
             return plain(expr)
         raise w.error(f"Relax's {type(expr).__name__} is not supported here")
 
-    def constant(self, expr: Any) -> Tensor:
+    def constant(self, expr: relax.Expr) -> Tensor:
         known, key = self.module.constants, expr.__chandle__()
         (type_,) = tensors(self.writer.relay_type(expr.ty))
         if key not in known:
@@ -234,7 +236,7 @@ class _FunctionReader:
             known[key] = expr, ir.Constant(data, self.module.script.names.get(key, ""))
         return Tensor(self.writer, known[key][1], type_.dtype, type_.shape)
 
-    def call(self, call: Any) -> Value:
+    def call(self, call: relax.Call) -> Value:
         w = self.writer
         if isinstance(call.op, relax.ExternFunc):
             return self.python_call(call.op.global_symbol, call.args, call.ty)
@@ -254,11 +256,11 @@ class _FunctionReader:
             result = RULES[name](w, *map(self.value, call.args), **_attributes(call.attrs))
         return self.legalise(call) if result is None else result
 
-    def argument(self, expr: Any) -> ir.Atom:
+    def argument(self, expr: relax.Expr) -> ir.Atom:
         dtype = dtype_of(expr.ty) if isinstance(expr.ty, tvm.ir.PrimType) else None
         return self.writer.atom(self.value(expr), dtype)
 
-    def python_call(self, name: str, args: Any, type_: Any) -> ir.Var:
+    def python_call(self, name: str, args: Sequence[relax.Expr], type_: relax.Type) -> ir.Var:
         """Of an `@I.pyfunc`; else of an undefined global, which a `relay2py.pyfunc` can supply."""
         w = self.writer
         if name in getattr(self.module.script.owner, "pyfunc_methods", ()):
@@ -266,7 +268,7 @@ class _FunctionReader:
         atoms = tuple([self.argument(arg) for arg in args])
         return w.bind(ir.Apply(ir.Global(name, origin=w.origin), atoms), w.relay_type(type_))
 
-    def kernel_call(self, name: str, args: Any, type_: Any) -> ir.Var:
+    def kernel_call(self, name: str, args: Sequence[relax.Expr], type_: relax.Type) -> ir.Var:
         w = self.writer
         if self.legalised is not None:
             foreign = Foreign((self.legalised.get(), name), w.origin.op, opaque=True)
@@ -285,7 +287,12 @@ class _FunctionReader:
         return self.foreign_call(name, foreign, args, open_shapes, type_)
 
     def foreign_call(
-        self, name: str, foreign: Foreign, args: Any, shapes: list[Shape], type_: Any
+        self,
+        name: str,
+        foreign: Foreign,
+        args: Sequence[relax.Expr],
+        shapes: list[Shape],
+        type_: relax.Type,
     ) -> ir.Var:
         w = self.writer
         if w.relay_type(type_) == ir.UNKNOWN:
@@ -300,10 +307,10 @@ class _FunctionReader:
         atoms = [*map(self.argument, args), *map(w.atom, shapes)]
         return w.bind(ir.Apply(self.module.declare(name, foreign, signature), tuple(atoms)))
 
-    def legalise(self, call: Any) -> Value:
+    def legalise(self, call: relax.Call) -> Value:
         """Read what TVM's own legalisation makes of a call: kernels, and simpler operators."""
         w, builder = self.writer, relax.BlockBuilder()
-        legalisation: Callable[..., Any] | None = call.op.get_attr("FLegalize")
+        legalisation: Callable[..., relax.Expr] | None = call.op.get_attr("FLegalize")
         if legalisation is None:
             raise w.error("relay2py has no such operator, and TVM no legalisation of it")
         builder._begin_binding_block()
@@ -323,22 +330,22 @@ class _FunctionReader:
         return _Typed(self.value(result))
 
 
-def _is_scalar_call(call: Any) -> bool:
+def _is_scalar_call(call: relax.Call) -> bool:
     return isinstance(call.op, tvm.ir.Op) and not call.op.name.startswith("relax.")
 
 
-def _callee_name(callee: Any) -> str:
+def _callee_name(callee: relax.Expr) -> str:
     if isinstance(callee, relax.GlobalVar):
         return callee.name_hint
     return callee.global_symbol if isinstance(callee, relax.ExternFunc) else callee.value
 
 
-def _opened(args: Any) -> Any:
+def _opened(args: relax.Tuple) -> Sequence[relax.Expr]:
     """TVMScript wraps the arguments of `call_py_func` twice if they are given as a tuple."""
     wrapped = len(args.fields) == 1 and isinstance(args.fields[0], relax.Tuple)
     return args.fields[0].fields if wrapped else args.fields
 
 
-def _attributes(attrs: Any) -> dict[str, Any]:
+def _attributes(attrs: tvm.ir.Attrs | None) -> dict[str, Any]:
     fields = type(attrs).__tvm_ffi_type_info__.fields if attrs is not None else ()
     return {field.name: plain(getattr(attrs, field.name)) for field in fields}

@@ -13,7 +13,9 @@ from relay2py.readers.relax.values import Scalar, Shape, Tensor, Writer, is_stat
 rename("image.grid_sample")
 
 
-def _resize(op: str, w: Writer, x: Tensor, size: Shape, *, roi: Any, **attrs: Any) -> Tensor | None:
+def _resize(
+    op: str, w: Writer, x: Tensor, size: Shape, *, roi: tuple[float, ...], **attrs: Any
+) -> Tensor | None:
     mode = attrs["coordinate_transformation_mode"]
     rounding = attrs["rounding_method"] or ("round" if mode == "align_corners" else "floor")
     if attrs["method"] == "nearest_neighbor" and rounding == "round":

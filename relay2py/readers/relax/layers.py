@@ -10,7 +10,7 @@ from typing import Any
 from relay2py.readers.relax.arithmetic import matmul, variance
 from relay2py.readers.relax.movement import diagonals
 from relay2py.readers.relax.table import rename, rule
-from relay2py.readers.relax.values import Tensor, Writer, is_static, same
+from relay2py.readers.relax.values import Scalar, Tensor, Writer, is_static, same
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -94,7 +94,7 @@ def _batch_norm(
 
 @rule("nn.layer_norm")
 def _layer_norm(
-    w: Writer, x: Tensor, *affine: Tensor, axes: Any, epsilon: float, **_: Any
+    w: Writer, x: Tensor, *affine: Tensor, axes: tuple[int, ...], epsilon: float, **_: object
 ) -> Tensor:
     if len(axes) == 1:
         return w.call("nn.layer_norm", x, *affine, axis=axes[0], epsilon=epsilon)
@@ -104,7 +104,13 @@ def _layer_norm(
 
 @rule("nn.instance_norm")
 def _instance_norm(
-    w: Writer, x: Tensor, *affine: Tensor, channel_axis: int, axes: Any, epsilon: float, **_: Any
+    w: Writer,
+    x: Tensor,
+    *affine: Tensor,
+    channel_axis: int,
+    axes: tuple[int, ...],
+    epsilon: float,
+    **_: object,
 ) -> Tensor:
     gamma, beta = [_over(w, parameter, x, [channel_axis]) for parameter in affine]
     return _standardised(w, x, axes, epsilon) * gamma + beta
@@ -112,7 +118,7 @@ def _instance_norm(
 
 @rule("nn.group_norm")
 def _group_norm(
-    w: Writer, x: Tensor, *affine: Tensor, channel_axis: int, axes: Any, **attrs: Any
+    w: Writer, x: Tensor, *affine: Tensor, channel_axis: int, axes: tuple[int, ...], **attrs: Any
 ) -> Tensor | None:
     channel = channel_axis % x.rank
     if {channel, *[axis % x.rank for axis in axes]} != set(range(1, x.rank)):
@@ -122,7 +128,9 @@ def _group_norm(
 
 
 @rule("nn.rms_norm")
-def _rms_norm(w: Writer, x: Tensor, weight: Tensor, *, axes: Any, epsilon: float) -> Tensor:
+def _rms_norm(
+    w: Writer, x: Tensor, weight: Tensor, *, axes: tuple[int, ...], epsilon: float
+) -> Tensor:
     wide = x.cast("float64" if x.dtype == "float64" else "float32")
     spread = w.call("mean", wide * wide, axis=axes, keepdims=True)
     scaled = wide * w.call("rsqrt", spread + epsilon)
@@ -163,7 +171,7 @@ def _attention(
     return w.transpose(matmul(w, weights, w.transpose(value, (0, 2, 1, 3))), (0, 2, 1, 3))
 
 
-def _shared_heads(w: Writer, x: Tensor, heads: Any) -> Tensor:
+def _shared_heads(w: Writer, x: Tensor, heads: Scalar) -> Tensor:
     batch, positions, own, depth = x.shape
     single = w.reshape(x, (batch, positions, own, 1, depth))
     copies = w.broadcast(single, (batch, positions, own, heads // own, depth))

@@ -7,7 +7,8 @@ by the name that they assign, or else belong to the statement that uses them, wh
 from __future__ import annotations
 
 import re
-from typing import Any
+
+from tvm import relax
 
 from relay2py import ir
 
@@ -17,7 +18,9 @@ def find_line(source: ir.Source, pattern: str, first: int = 1) -> int | None:
     return next((n for n in range(first, len(lines) + 1) if wanted.match(lines[n - 1])), None)
 
 
-def lines_of(source: ir.Source, bindings: list[Any], first: int | None) -> list[int | None]:
+def lines_of(
+    source: ir.Source, bindings: list[relax.Binding], first: int | None
+) -> list[int | None]:
     """`first` is the line from which the bindings stand, in order."""
     if not (source.text and first):
         return [None] * len(bindings)

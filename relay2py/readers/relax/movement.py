@@ -22,7 +22,7 @@ rename("tile", repeats="reps")
 
 @rule("hint_on_device", "to_vdevice", "builtin.stop_lift_params", "memory.ensure_zero_offset")
 @rule("grad.no_grad", "grad.start_checkpoint", "grad.end_checkpoint", "tensor_to_shape")
-def _identity(w: Writer, x: Value, **_: Any) -> Value:
+def _identity(w: Writer, x: Value, **_: object) -> Value:
     return x
 
 
@@ -97,7 +97,13 @@ def _repeat(w: Writer, x: Tensor, *, repeats: int, axis: int | None) -> Tensor:
 
 @rule("strided_slice")
 def strided_slice(
-    w: Writer, x: Tensor, axes: Any, begin: Any, end: Any, strides: Any = None, **_: Any
+    w: Writer,
+    x: Tensor,
+    axes: tuple[int, ...],
+    begin: tuple[Scalar, ...],
+    end: tuple[Scalar, ...],
+    strides: tuple[Scalar, ...] | None = None,
+    **_: object,
 ) -> Tensor:
     strides = strides or (1,) * len(axes)
     if is_static(*begin, *end, *strides):
@@ -113,7 +119,9 @@ def strided_slice(
 
 
 @rule("split")
-def _split(w: Writer, x: Tensor, *, indices_or_sections: Any, axis: int) -> tuple[Tensor, ...]:
+def _split(
+    w: Writer, x: Tensor, *, indices_or_sections: int | Sequence[Scalar], axis: int
+) -> tuple[Tensor, ...]:
     """Sections need not be equal in Relax: the last is what remains."""
     cuts, extent = indices_or_sections, x.shape[axis]
     if isinstance(cuts, int):
@@ -181,7 +189,7 @@ RULES.update(triu=partial(_triangle, True), tril=partial(_triangle, False))
 
 
 @rule("full", "full_like")
-def _full(w: Writer, like: Value, fill: Value, **_: Any) -> Tensor:
+def _full(w: Writer, like: Value, fill: Value, **_: object) -> Tensor:
     value = w.scalar(fill, w.result_dtype)
     return w.broadcast(value, like if isinstance(like, Shape) else like.shape)
 
@@ -203,17 +211,19 @@ def diagonals(w: Writer, rows: Scalar, columns: Scalar) -> Tensor:
 
 
 @rule("eye")
-def _eye(w: Writer, rows: Scalar, columns: Scalar, k: Scalar, **_: Any) -> Tensor:
+def _eye(w: Writer, rows: Scalar, columns: Scalar, k: Scalar, **_: object) -> Tensor:
     return w.call("cast", w.call("equal", diagonals(w, rows, columns), k), dtype=w.result_dtype)
 
 
 @rule("eye_like")
-def _eye_like(w: Writer, x: Tensor, k: Scalar, **_: Any) -> Tensor:
+def _eye_like(w: Writer, x: Tensor, k: Scalar, **_: object) -> Tensor:
     return _eye(w, x.shape[0], x.shape[1], k)
 
 
 @rule("nn.pad")
-def _pad(w: Writer, x: Tensor, *, pad_width: Any, pad_value: float, pad_mode: str) -> Tensor | None:
+def _pad(
+    w: Writer, x: Tensor, *, pad_width: tuple[int, ...], pad_value: float, pad_mode: str
+) -> Tensor | None:
     widths = tuple(zip(pad_width[::2], pad_width[1::2]))
     if pad_mode != "circular":
         mode = "edge" if pad_mode == "replicate" else pad_mode

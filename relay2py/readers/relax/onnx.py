@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +43,10 @@ def read_onnx(model: Any, name: str) -> ir.Module:
     return read_script(Script(module, source, names=importer.names, imported=True))
 
 
-def _pad(mode: str) -> Callable[..., Any]:
-    def pad(data: Any, before: Any, after: Any, value: Any = 0.0) -> Any:
+def _pad(mode: str) -> Callable[..., relax.Expr | None]:
+    def pad(
+        data: relax.Expr, before: Sequence[int], after: Sequence[int], value: float = 0.0
+    ) -> relax.Expr | None:
         widths = [int(width) for pair in zip(before, after) for width in pair]
         if min(widths, default=0) < 0:
             return None
@@ -53,7 +55,9 @@ def _pad(mode: str) -> Callable[..., Any]:
     return pad
 
 
-def _resize1d(data: Any, roi: Any, size: Any, layout: str, *options: Any) -> Any:
+def _resize1d(
+    data: relax.Expr, roi: Sequence[float], size: Sequence[int], layout: str, *options: object
+) -> relax.Expr:
     image, region = relax.op.expand_dims(data, 2), [0.0, roi[0], 1.0, roi[1]]
     resized = relax.op.image.resize2d(image, relax.ShapeExpr([1, *size]), region, "NCHW", *options)
     return relax.op.squeeze(resized, 2)
@@ -61,7 +65,7 @@ def _resize1d(data: Any, roi: Any, size: Any, layout: str, *options: Any) -> Any
 
 # For some nodes the importer asks for a TOPI kernel, though Relax has an operator that does the
 # same. As a kernel it would be opaque: not fused, and not storable.
-_OPERATORS: dict[Any, Callable[..., Any]] = {
+_OPERATORS: dict[Callable[..., object], Callable[..., relax.Expr | None]] = {
     topi.maximum: relax.op.maximum,
     topi.minimum: relax.op.minimum,
     topi.flip: relax.op.flip,
@@ -75,7 +79,7 @@ _OPERATORS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _refuse_known_faults(op_name: str, attrs: Any) -> None:
+def _refuse_known_faults(op_name: str, attrs: dict[str, Any]) -> None:
     """Where the importer would give a wrong value, and say nothing."""
     if op_name == "LayerNormalization" and attrs["tvm_custom"]["num_outputs"] > 1:
         raise NotImplementedError("it computes only the first output")
@@ -90,14 +94,14 @@ class _Importer(ONNXGraphImporter):
         super().__init__({}, "float32", keep_params_in_input=False, sanitize=False)
         self.names: dict[int, str] = {}
         self.place = ""
-        self._named: list[Any] = []  # Keeps their addresses taken.
+        self._named: list[relax.Expr] = []  # Held, so that TVM cannot reuse their addresses.
         self._emit_kernel, self.bb.emit_te = self.bb.emit_te, self._emit_te
 
-    def _emit_te(self, compute: Any, *args: Any, **named: Any) -> Any:
+    def _emit_te(self, compute: Callable[..., object], *args: Any, **named: Any) -> relax.Expr:
         call = _OPERATORS[compute](*args, **named) if compute in _OPERATORS else None
         return self._emit_kernel(compute, *args, **named) if call is None else self.bb.emit(call)
 
-    def _name(self, expr: Any, name: str) -> None:
+    def _name(self, expr: object, name: str) -> None:
         if isinstance(expr, relax.Var):
             expr = self.bb.lookup_binding(expr)
         if isinstance(expr, relax.Expr):
@@ -110,7 +114,9 @@ class _Importer(ONNXGraphImporter):
             if tensor.dims:  # A scalar reads better as the number that it is.
                 self._name(self._nodes[tensor.name], tensor.name)
 
-    def _convert_operator(self, op_name: str, inputs: Any, attrs: Any, opset: int) -> Any:
+    def _convert_operator(
+        self, op_name: str, inputs: Sequence[relax.Expr | None], attrs: dict[str, Any], opset: int
+    ) -> relax.Expr:
         name = attrs["tvm_custom"]["name"]
         self.place = f" at the {op_name} node {name}".rstrip()
         _refuse_known_faults(op_name, attrs)

@@ -18,7 +18,7 @@ from relay2py.readers.relax.lines import find_line
 _PRINTED = re.compile(r"^# from tvm\.script import", re.MULTILINE)
 
 
-def is_relax(value: Any) -> bool:
+def is_relax(value: object) -> bool:
     kind = type(value).__name__
     return isinstance(value, tvm.IRModule) or (
         kind == "ModuleFactory" and hasattr(value, "ir_module")
@@ -56,7 +56,7 @@ def _source(path: Path) -> ir.Source:
     return ir.Source(str(path), path.read_text("utf-8", "replace"))
 
 
-def _parse_printed(source: ir.Source) -> Any:
+def _parse_printed(source: ir.Source) -> tvm.IRModule:
     """What `mod.script()` prints has its imports in comments, so Python cannot run it."""
     try:
         return tvm.script.from_source(source.text)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
+
+from relay2py.readers.relax.values import Value, Writer
 
 # From the writer, the call's arguments as values and its attributes as keywords, to a value.
 # A rule that returns None leaves the call to TVM's legalisation.
-Rule: TypeAlias = Callable[..., Any]
+Rule: TypeAlias = Callable[..., Value]
 
 RULES: dict[str, Rule] = {}  # By name, without `relax.`.
 
@@ -23,7 +25,7 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 def rename(theirs: str, ours: str = "", /, **attributes: str | None) -> None:
     """An operator with the same meaning. `attributes` has Relay's names; None drops one."""
 
-    def renamed(writer: Any, *args: Any, **attrs: Any) -> Any:
+    def renamed(writer: Writer, *args: Value, **attrs: object) -> Value:
         names = {name: attributes.get(name, name) for name in attrs}
         kept = {new: attrs[name] for name, new in names.items() if new}
         return writer.call(ours or theirs, *args, **kept)

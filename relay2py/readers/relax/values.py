@@ -106,14 +106,14 @@ def same(a: Sequence[Scalar], b: Sequence[Scalar]) -> bool:
     return [str(extent) for extent in a] == [str(extent) for extent in b]
 
 
-def declared_shape(type_: Any) -> tuple[Scalar, ...] | None:
+def declared_shape(type_: relax.Type) -> tuple[Scalar, ...] | None:
     """The dimensions that a Relax tensor or shape type spells out."""
     if isinstance(type_, relax.TensorType):
         type_ = type_.shape if isinstance(type_.shape, relax.ShapeExpr | None) else type_.shape.ty
     return plain(getattr(type_, "values", None))
 
 
-def dtype_of(type_: Any) -> str:
+def dtype_of(type_: relax.Type) -> str:
     return str(getattr(type_.dtype, "dtype", type_.dtype) or "")
 
 
@@ -121,7 +121,7 @@ def tensor_type(shape: Sequence[Scalar], dtype: str) -> ir.TensorType:
     return ir.TensorType(tuple(n if isinstance(n, int) else ir.ANY for n in shape), dtype)
 
 
-def _key(symbol: Any) -> int:
+def _key(symbol: Scalar) -> int:
     return symbol.__chandle__()  # TVM's `==` builds an expression.
 
 
@@ -132,8 +132,8 @@ class Writer:
         self.origin = ir.NOWHERE
         self.result_dtype = ""  # Of the call that is being read.
         self.bindings: list[ir.Binding] = []
-        # Each symbol (to keep its address taken), the vector that holds it, and its position.
-        self._symbols: dict[int, tuple[Any, ir.Atom, int | None]] = {}
+        # By address: the symbol (held, so that the address is not reused), its vector, its index.
+        self._symbols: dict[int, tuple[tvm.ir.Var, ir.Atom, int | None]] = {}
         self.transposed: dict[ir.Atom, Tensor] = {}  # Matrices, and what they are the transpose of.
 
     def error(self, message: str, hint: str = "") -> ir.RelayError:
@@ -225,8 +225,8 @@ class Writer:
             return self.constant(value, dtype or np.array(value).dtype.name)
         return replace(self._computed(value), dtype=dtype_of(value.ty), extents=()).cast(dtype)
 
-    def _computed(self, expr: Any) -> Tensor:
-        def part(inner: Any) -> Tensor:
+    def _computed(self, expr: Scalar) -> Tensor:
+        def part(inner: Scalar) -> Tensor:
             return self.scalar(inner, dtype_of(inner.ty))
 
         kind = type(expr).__name__
@@ -251,10 +251,10 @@ class Writer:
             return held
         return self.call("take", held, position, axis=0).cast(dtype_of(expr.ty))
 
-    def knows(self, symbol: Any) -> bool:
+    def knows(self, symbol: Scalar) -> bool:
         return _key(symbol) in self._symbols
 
-    def relay_type(self, type_: Any) -> ir.Type:
+    def relay_type(self, type_: relax.Type) -> ir.Type:
         """Unknown where Relax does not know the rank or the dtype."""
         if isinstance(type_, relax.TupleType):
             return ir.TupleType(tuple([self.relay_type(part) for part in type_.fields]))
@@ -271,7 +271,7 @@ class Writer:
         shape = declared_shape(type_) or [None] * rank
         return tensor_type(shape, dtype_of(type_)) if rank >= 0 else ir.UNKNOWN
 
-    def typed(self, atom: ir.Atom, type_: Any, *, check: bool = False) -> Value:
+    def typed(self, atom: ir.Atom, type_: relax.Type, *, check: bool = False) -> Value:
         """`atom` as a value of a Relax type. Symbols that are new in the type are read from it,
         and with `check`, a tensor is held to those that are not."""
         if isinstance(type_, relax.TupleType):
@@ -304,7 +304,7 @@ class Writer:
                 self.define(shape[axis], actual, axis)
         return self._held_to(tensor, actual, open_axes) if check else tensor
 
-    def define(self, symbol: Any, holder: ir.Atom, position: int | None = None) -> None:
+    def define(self, symbol: Scalar, holder: ir.Atom, position: int | None = None) -> None:
         self._symbols[_key(symbol)] = symbol, holder, position
 
     def _held_to(self, tensor: Tensor, actual: ir.Atom, axes: list[int]) -> Tensor:
@@ -323,5 +323,5 @@ class Writer:
                 tensor = self.reshape(replace(tensor, extents=None), shape)
         return replace(tensor, extents=wanted)
 
-    def _can_compute(self, extent: Any) -> bool:
+    def _can_compute(self, extent: Scalar) -> bool:
         return all(map(self.knows, tirx.analysis.undefined_vars(extent)))

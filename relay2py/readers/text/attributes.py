@@ -74,7 +74,7 @@ class AttributeParser:
             raise RelayError(f"{reference} holds no attributes", reference.origin)
         return attrs
 
-    def _parse_value(self) -> Any:
+    def _parse_value(self) -> object:
         scanner = self.scanner
         token = scanner.token
         if token == "[":
@@ -102,7 +102,7 @@ class AttributeParser:
         hint = f'write a string in quotes: "{token}"' if scanner.kind == "name" else ""
         raise scanner.unexpected("an attribute's value", hint)
 
-    def _parse_numeric_value(self) -> Any:
+    def _parse_numeric_value(self) -> float | Sym:
         scanner = self.scanner
         sign = -1 if scanner.accept("-") else 1
         if scanner.kind != "number":
@@ -113,13 +113,13 @@ class AttributeParser:
         return value
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     if isinstance(value, tuple):
         return all([_is_plain(item) or item is None for item in value])  # noqa: C419
     return isinstance(value, int | float | str | Sym)
 
 
-def _find_lost(value: Any) -> Reference | None:
+def _find_lost(value: object) -> Reference | None:
     if isinstance(value, tuple):
         return next(filter(None, [_find_lost(item) for item in value]), None)
     return value if isinstance(value, Reference) else None
@@ -142,7 +142,9 @@ def recover_lost(op: str, attrs: dict[str, Any], noted_type: Type | None) -> Non
             attrs[name] = found
 
 
-def _split_points(lost: Any, axis: Any, result: Type | None) -> int | tuple[int, ...] | None:
+def _split_points(
+    lost: Reference | tuple[object, ...], axis: object, result: Type | None
+) -> int | tuple[int, ...] | None:
     """A split's sections or indices, from the type of its result."""
     if not isinstance(result, TupleType) or not result.fields:
         return None

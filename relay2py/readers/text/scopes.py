@@ -116,13 +116,13 @@ def _replace_forwards(roots: list[graph.Expr]) -> None:
             raise RelayError(message, node.origin, code="cycle", hint=hint)
 
 
-def _nodes_in(value: Any) -> list[graph.Node]:
+def _nodes_in(value: object) -> list[graph.Node]:
     if isinstance(value, tuple):
         return [node for item in value for node in _nodes_in(item)]
     return [value] if isinstance(value, graph.Node) else []
 
 
-def _resolved(value: Any) -> Any:
+def _resolved(value: object) -> Any:
     if isinstance(value, tuple):
         return tuple([_resolved(item) for item in value])
     return value.target if isinstance(value, Forward) else value
