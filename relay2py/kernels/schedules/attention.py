@@ -164,7 +164,7 @@ class _Task:
         first = loops.let(self.block * self.scoring.width)
 
         def store(row: Expr, k: Expr, total: Expr) -> None:
-            # A lane past the end has worked on the last query once more.
+            # Lanes past the last query repeat it, and store the same value again.
             at = head_index(self.head, heads, within(first + row, queries), k)
             finish(at, arith.multiply(total, shares[row]))
 

@@ -1,4 +1,4 @@
-"""A few rows times a matrix that is not packed: vector dot products, a vector of them at a time."""
+"""A few rows times a matrix that is not packed (GEMV): dot products, several at a time."""
 
 from __future__ import annotations
 

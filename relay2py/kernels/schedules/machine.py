@@ -7,14 +7,14 @@ LINE_BYTES = 64
 FMA_PORTS = 2
 FMA_LATENCY = 5  # In cycles: a step of a reduction takes this long, however small its tile.
 LOAD_PORTS = 2
-# What a step loses to each load, in cycles. A panel's vectors come from further away.
+# The cycles that each load adds to a step. A panel's vectors come from L2, a broadcast from L1.
 BROADCAST_CYCLES = 0.03
 PANEL_CYCLES = 0.12
 
 MAX_HEIGHT = 10  # Each row of a tile may need a general register for its address.
-MAX_VECTORS = 8
+MAX_VECTORS = 8  # In a row of a tile.
 EARLY_LOADS = 3  # Registers that LLVM fills ahead of their use on Arm.
-OFFERED_TILES = 4
+OFFERED_TILES = 4  # To tuning.
 TOLERATED_OVERLAP = 0.03  # The share of rows that may be computed twice, to keep the code small.
 
 # Convolutions. Where there are several values, tuning tries them, and the first is the default.
@@ -23,19 +23,19 @@ LINE_WORDS = LINE_BYTES // WORD_BYTES
 L3_BYTES = 16 << 20
 MEMORY_BYTES_PER_CYCLE = 4  # For one core. A model's weights do not stay in cache between calls.
 L3_BYTES_PER_CYCLE = 12
-# The share of the shorter of fetching and multiplying that the longer fails to hide.
+# Fetching and multiplying overlap, except for this share of whichever takes less time.
 EXPOSED = 0.25
 TILE_CYCLES = 20  # To start and to store a tile.
 PACK_CYCLES = 1.5  # For each word of weights that are packed on every call.
 WEIGHT_BLOCK_BYTES = (128 << 10, 256 << 10, 64 << 10, 16 << 10)
 MANY_STRIPS = 100  # From here on, the largest block is the default.
-DEEPEST_PANEL_BYTES = L2_BYTES * 3 // 8  # A deeper one is cut into chunks.
+DEEPEST_PANEL_BYTES = L2_BYTES * 3 // 8  # A larger panel is cut into chunks.
 MAX_GROUP = 16  # The strips that keep their sums between chunks.
-CONVOLUTION_TASKS = 32  # At least, where there are so many tiles.
+CONVOLUTION_TASKS = 32  # The fewest tasks, unless there are fewer tiles than that.
 UNROLLS = (2, 4, 3, 1)  # Steps of a reduction in one pass of its loop.
 
 TRANSFORM_CYCLES = 3.5  # For each vector that Winograd transforms in or out, within L2.
-L3_TRANSFORM_CYCLES = 5.5
+L3_TRANSFORM_CYCLES = 5.5  # The same, where the batch does not fit there.
 OWN_SCRATCH_BYTES = L2_BYTES * 3 // 4  # For the transformed patches of one thread.
 SHARED_SCRATCH_BYTES = L3_BYTES // 4  # For those of all threads together.
 POINTS_AHEAD_WORDS = 2 * LINE_WORDS  # How far ahead a transform fetches shared patches.
@@ -45,13 +45,13 @@ ASSUMED_SIDE = 28  # Of an image whose size is symbolic.
 MAX_RUN = 7  # Neighbouring windows of a depthwise convolution or a pool that share their loads.
 MAX_UNROLLED_TAPS = 11
 
-# Vectors that are worked on together. One alone would leave the core waiting on each step of a
-# sum or a polynomial, and more than this would not fit in 16 registers.
+# Independent dependency chains, of one vector each, that hide the latency of a sum or a polynomial.
+# More would not fit in 16 registers.
 CHAINS = 4
 
 # Matrix products. Where there are several values, the first is used and tuning tries the others.
 MATMUL_FEW_ROWS = 8  # Up to here, packing an operand on each call costs more than it saves.
-MATMUL_DEPTHS = (384, 256, 512, 1024, 1 << 30)  # The most steps in a block of the reduction.
+MATMUL_DEPTHS = (384, 256, 512, 1024, 1 << 30)  # The most steps in a chunk of the reduction.
 MATMUL_ROWS = 192  # The most rows in a block.
 MATMUL_TASKS = 12  # The fewest tasks. It splits evenly among 2, 3, 4 and 6 threads.
 MATMUL_UNROLLS = (4, 2, 8, 1)

@@ -40,7 +40,7 @@ class Operand:
         return self.tensor(*unravel(line, kit.shape_of(self.tensor)[:-1]), k)
 
     def load(self, buffer: Buffer, matrix: Expr, line: Expr, k: Expr) -> Expr:
-        """As `element`. In memory, the last of several axes of lines can stand for them all."""
+        """As `element`. Leading axes are contiguous, so a line may overrun the last of them."""
         at = [*[index(0)] * self.tensor.ndim, *self._at(matrix, line, k)]
         return buffer[tuple(at[-self.tensor.ndim :])]
 
@@ -75,7 +75,8 @@ class Product:
         return self.left.depth if isinstance(self.left.depth, int) else self.right.depth
 
     def work(self, lanes: int) -> Extent:
-        """In cycles. A test at run time doubles the code, so a `?` stays only if it may matter."""
+        """In cycles. It is symbolic, and tested at run time, only if it may be too little for
+        threads, as that test doubles the code."""
         extents = (self.batch, self.rows, self.columns, self.depth)
         known = math.prod(extent for extent in extents if isinstance(extent, int)) // lanes
         if known * machine.MATMUL_FEW_ROWS >= PARALLEL_WORK:

@@ -11,7 +11,7 @@ from relay2py.ops.loops import Loops
 
 
 def sweep(loops: Loops, length: Extent, lanes: int, write: Callable[[Expr, Expr], None]) -> None:
-    """`write(j, slot)` for each `j` below `length`. A slot is a lane among the chains."""
+    """`write(j, slot)` for each `j` below `length`. `slot` is the lane, over all chains."""
     wide = machine.CHAINS * lanes
     rest = length % wide
     runs(loops, 0, length // wide, wide, write)
@@ -62,5 +62,5 @@ def reduce_run(
 
 
 def larger(value: Expr, best: Expr) -> Expr:
-    """One instruction, which skips a NaN `value`. In a softmax, `exp` passes that NaN on."""
+    """A maximum in one instruction. It skips a NaN `value`, which a softmax's `exp` still sees."""
     return arith.let_both(value, best, lambda x, y: arith.select(arith.greater(x, y), x, y))

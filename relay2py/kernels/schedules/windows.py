@@ -33,7 +33,7 @@ class Fold:
     """How a window's inputs become its result. A place is an index but for the channel."""
 
     start: Expr
-    padding: Expr  # Also the total of any number of padded inputs.
+    padding: Expr  # What a padded input holds, and the total of any number of them.
     add: Callable[[Expr, Expr, Sequence[Expr], Expr], Expr]  # (total, input, taps, channel)
     store: Callable[[Sequence[Expr], Expr, Expr], None]  # (place, channel, total)
 
@@ -45,11 +45,11 @@ class Windows:
     channels: int
     lanes: int
     run: int
-    unrolled: bool  # Whether the taps along the last axis are.
+    unrolled: bool  # Whether the taps along the last axis are unrolled.
     prefetch: bool
 
     def write(self, loops: Loops, data: Buffer, fold: Fold, results: Sequence[Buffer] = ()) -> None:
-        """`results` are the channels-last buffers that storing touches."""
+        """`results` are the channels-last buffers that `fold.store` touches, to prefetch."""
         *rows, last = self.slides
         grid = [*self.batch, *[slide.out for slide in rows], ceil_div(last.out, self.run)]
         vectors = ceil_div(self.channels, self.lanes)

@@ -72,7 +72,7 @@ class Convolution:
         finish(self.conv.out_layout.stored_index(at), arith.cast(total, self.dtype))
 
     def channels_last(self, *, padded: bool) -> Tensor:
-        """The data as `[n, *space, word]`, each group in whole words: a copy only if need be."""
+        """The data as `[n, *space, word]`, each group in whole words. Copied only if it is not."""
         conv, arithmetic = self.conv, self.arithmetic
         padded &= any(slide.before or slide.after for slide in conv.slides)
         in_words = not arithmetic.paired and str(self.data.dtype) == arithmetic.dtype

@@ -4,8 +4,8 @@ The image is cut into overlapping patches, 6x6 or 4x4, that give 4x4 or 2x2 outp
 and weights are transformed so that the convolution becomes one matrix product for each point of a
 patch, with 4 or 2.25 times fewer multiplications, and 4 or 1.8 times more weights to fetch.
 
-Patches go through the three steps in batches. Where the weights are few, each thread takes batches
-small enough for its own L2. Otherwise the threads share each step, and read the weights once.
+Patches go through the transforms and the products in batches. Where the weights are few, each
+thread takes batches that fit in its L2. Otherwise all share each batch, and read the weights once.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ from relay2py.ops.positions import clamp, is_just
 
 
 def winograd_options(site: Site, problem: Convolution) -> list[Winograd]:
-    """For each transform, the best way with threads that share a batch, and with their own."""
+    """For each transform, the best size of a batch that threads share, and of one for each."""
     conv = problem.conv
     channels = (conv.in_channels, conv.out_channels)
     if not (
@@ -55,7 +55,7 @@ def winograd_options(site: Site, problem: Convolution) -> list[Winograd]:
     for transform in (F4, F2):
         size = transform.points * sum(channels) * machine.WORD_BYTES
         most = max(machine.SHARED_SCRATCH_BYTES // size, 1)
-        expected = _expected(problem, transform)
+        expected = _likely_patches(problem, transform)
         found.append(
             Winograd(site, problem, transform, ceil_div(expected, ceil_div(expected, most)), False)
         )
@@ -74,8 +74,8 @@ def _count_patches(problem: Convolution, transform: Transform) -> Extent:
     return math.prod(_patch_grid(problem, transform))
 
 
-def _expected(problem: Convolution, transform: Transform) -> int:
-    """The patches to reckon with, which for a symbolic count are those of a likely shape."""
+def _likely_patches(problem: Convolution, transform: Transform) -> int:
+    """The number of patches for cost models: that of a likely shape, if it is symbolic."""
     return math.prod(
         ceil_div(extent, step)
         for extent, step in zip(problem.likely_places, (1, transform.outputs, transform.outputs))
@@ -88,10 +88,11 @@ class Winograd:
     problem: Convolution
     transform: Transform
     batch: int  # In patches.
-    own: bool  # Whether each thread has batches of its own.
+    per_thread: bool  # Whether each thread takes whole batches, or all threads share each one.
 
     def __str__(self) -> str:
-        return f"winograd {self.transform.outputs}, {self.batch} {'each' if self.own else 'shared'}"
+        sharing = "each" if self.per_thread else "shared"
+        return f"winograd {self.transform.outputs}, {self.batch} {sharing}"
 
     @property
     def patches(self) -> Extent:
@@ -111,8 +112,8 @@ class Winograd:
         words = points * self.batch * (conv.in_channels + conv.out_channels)
         near = words * machine.WORD_BYTES <= machine.OWN_SCRATCH_BYTES
         each = machine.TRANSFORM_CYCLES if near else machine.L3_TRANSFORM_CYCLES
-        batches = ceil_div(_expected(self.problem, self.transform), self.batch)
-        if self.own:
+        batches = ceil_div(_likely_patches(self.problem, self.transform), self.batch)
+        if self.per_thread:
             batches = ceil_div(batches, machine.ASSUMED_THREADS) * machine.ASSUMED_THREADS
         packing = 0 if self.site.constant[1] else 2 * weights * machine.PACK_CYCLES
         return first + (batches - 1) * later + batches * each * words / tiling.lanes + packing
@@ -123,17 +124,17 @@ class Winograd:
         blocking = convolution_blocking(
             self.site, tiling, points, [conv.in_channels], within_part=True
         )
-        fetch = self.site.choose("prefetch points", [not self.own, self.own])
+        fetch = self.site.choose("prefetch points", [not self.per_thread, self.per_thread])
         image = math.prod(self.problem.likely_places) * conv.out_channels * machine.WORD_BYTES
         pixels = image > machine.L2_BYTES // 2 and is_channels_last(conv.out_layout)
         pixels = pixels and self.site.choose("prefetch results", [True, False])
 
         def write(loops: Loops, finish: Finish, data: Buffer, packed: Buffer) -> None:
             batches = ceil_div(self.patches, self.batch)
-            work = guess_work(batches * blocking.work) if self.own else 0
+            work = guess_work(batches * blocking.work) if self.per_thread else 0
             with loops.parallel(batches, work) as batch:
                 first = loops.let(window_start(batch, self.batch, self.patches))
-                _Batch(self, loops, first, prefetch=fetch, pixels=pixels).write(
+                _Batch(self, loops, first, fetch_points=fetch, fetch_pixels=pixels).write(
                     blocking, data, packed, finish
                 )
 
@@ -159,13 +160,13 @@ class Winograd:
 
 
 class _Batch:
-    """The three steps for the patches from `first` on."""
+    """The input transform, the products and the output transform of patches from `first` on."""
 
     def __init__(
-        self, plan: Winograd, loops: Loops, first: Expr, *, prefetch: bool, pixels: bool
+        self, plan: Winograd, loops: Loops, first: Expr, *, fetch_points: bool, fetch_pixels: bool
     ) -> None:
-        self.pixels = pixels
-        self.plan, self.loops, self.first, self.prefetch = plan, loops, first, prefetch
+        self.plan, self.loops, self.first = plan, loops, first
+        self.fetch_points, self.fetch_pixels = fetch_points, fetch_pixels
         self.transform, self.conv = plan.transform, plan.problem.conv
         self.lanes = plan.site.cpu.lanes
 
@@ -180,7 +181,7 @@ class _Batch:
             loops.store(products, [point, patch * width + column], total)
 
         self._transform_inputs(data, inputs)
-        tasks = tile_tasks(loops, blocking, store, threads=not self.plan.own)
+        tasks = tile_tasks(loops, blocking, store, threads=not self.plan.per_thread)
         Gemm(loops, blocking, left, packed).write(tasks)
         self._transform_outputs(products, finish)
 
@@ -196,7 +197,9 @@ class _Batch:
         """A patch's place in the batch, its image, and the corner of its outputs."""
         plan, loops = self.plan, self.loops
         vectors = plan.batch * self.transform.points * channels // self.lanes
-        with loops.parallel(plan.batch, 0 if plan.own else vectors * machine.TRANSFORM_CYCLES) as i:
+        with loops.parallel(
+            plan.batch, 0 if plan.per_thread else vectors * machine.TRANSFORM_CYCLES
+        ) as i:
             patch = self.first + i
             if not isinstance(plan.patches, int):
                 patch = kit.minimum(patch, plan.patches - 1)
@@ -215,17 +218,17 @@ class _Batch:
         corner: list[Expr],
         height: int,
     ) -> Iterator[tuple[Expr, Expr]]:
-        """A channel and its lane. The rows of `points` are too many for hardware to fetch ahead."""
+        """A channel and its lane. `points` has more streams than a hardware prefetcher follows."""
         loops, stride = self.loops, kit.shape_of(points)[1]
         with loops.serial(ceil_div(channels, self.lanes)) as vector:
             first = loops.let(window_start(vector, self.lanes, channels))
             ahead = patch * channels + first + machine.POINTS_AHEAD_WORDS
-            for point in range(self.transform.points if self.prefetch else 0):
+            for point in range(self.transform.points if self.fetch_points else 0):
                 prefetch(loops, points, point * stride + ahead)
             # The next patch's pixels. A row of them is contiguous, and each vector takes a share.
             n, top, left = corner
             words = self.transform.outputs * self.lanes
-            for image in images if self.pixels else ():
+            for image in images if self.fetch_pixels else ():
                 for y in range(height):
                     fetch_share(
                         loops, image, [n, top + y, left + self.transform.outputs, 0], vector, words

@@ -16,9 +16,9 @@ from relay2py.ops.loops import Loops
 @dataclass(frozen=True)
 class Strips:
     count: Extent
-    low: Extent  # The height of the lower strips.
+    low: Extent  # The height of the shorter strips.
     taller: Extent  # How many are one row higher. They come first.
-    heights: tuple[int, ...]  # Those that a tile is written for, rising.
+    heights: tuple[int, ...]  # The heights that have a tile of their own, in rising order.
 
     @classmethod
     def of(cls, loops: Loops, rows: Extent, limit: int) -> Strips:
@@ -27,7 +27,7 @@ class Strips:
         low, taller = opaque(loops, rows // divisor), opaque(loops, rows % divisor)
         if isinstance(rows, int):
             heights = {low, low + bool(taller)}
-        else:  # All but a few lengths need only the two tallest.
+        else:  # Long inputs use only the two tallest. The others serve a few short ones.
             heights = {1, limit // 2 + 1, max(limit - 1, 1), limit}
         return cls(count, low, taller, tuple(sorted(heights)))
 

@@ -62,7 +62,7 @@ class Tiling:
 
     @property
     def short_strips(self) -> int:
-        """How many strips are one row lower, where that saves enough to be worth a second loop."""
+        """How many strips have one row less, where that saves enough to be worth a second loop."""
         if not isinstance(self.rows, int):
             return 0
         excess = self.strips * self.height - self.rows
