@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from relay2py import runtime as rt
 
-program = rt.Program(globals(), format=1, source="growing_loop.relay", level=2, recursive=True)
+program = rt.Program(globals(), format=2, source="growing_loop.relay", level=2)
 warm_up = program.warm_up
 
 CONSTANT = program.constant([-1], "int32")
@@ -36,12 +36,16 @@ def extend(rows: rt.f32[None, 4], steps: rt.i32) -> rt.f32[None, 4]:
         rows, steps = concatenate_1, subtract_1  # growing_loop.relay:10
 
 
+# The small results that loops and recursion make.
+new_boolean = program.allocator((), "bool")
+new_f32_1x4 = program.allocator((1, 4), "float32")
+new_i32 = program.allocator((), "int32")
 _less_equal = program.kernel("_lowered_op_8d10560ab1c9dc96", """
     fn (%lhs: int32, Primitive=1) -> bool { less_equal(%lhs, 0) }""")
 
 
 def less_equal(lhs):
-    out = rt.empty((), "bool")
+    out = new_boolean()
     _less_equal(lhs, out)
     return out
 
@@ -51,7 +55,7 @@ _take = program.kernel("_lowered_op_093186f5f87596d5", """
 
 
 def take(data, indices, n):
-    out = rt.empty((1, 4), "float32")
+    out = new_f32_1x4()
     _take(n, data, indices, out)
     return out
 
@@ -81,7 +85,7 @@ _matmul = program.kernel("_lowered_op_c7ee27ea0e74a7d2", """
 
 
 def matmul(tensor_a, tensor_b, n):
-    out = rt.empty((1, 4), "float32")
+    out = new_f32_1x4()
     _matmul(n, tensor_a, tensor_b, out)
     return out
 
@@ -94,7 +98,7 @@ _add_tanh = program.kernel("_lowered_op_a0a80a569cd068d8", """
 
 
 def add_tanh(lhs, rhs):
-    out = rt.empty((1, 4), "float32")
+    out = new_f32_1x4()
     _add_tanh(lhs, rhs, out)
     return out
 
@@ -114,7 +118,7 @@ _subtract = program.kernel("_lowered_op_2819f2e4a398e110", """
 
 
 def subtract(lhs):
-    out = rt.empty((), "int32")
+    out = new_i32()
     _subtract(lhs, out)
     return out
 
@@ -130,3 +134,5 @@ program.describe(origins=[
     ("concatenate", ("", "concatenate", 10)),
     ("subtract", ("", "subtract", 10)),
 ])
+
+# If you edit this file, `convert` keeps a copy before replacing it. Checksum: d6234e7682eb642e

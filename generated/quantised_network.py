@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from relay2py import runtime as rt
 
-program = rt.Program(globals(), format=1, source="quantised_network.py", level=2, qnn_rounding="UPWARD", qnn_compute_dtype="int64")
+program = rt.Program(globals(), format=2, source="quantised_network.py", level=2, qnn_rounding="UPWARD", qnn_compute_dtype="int64")
 warm_up = program.warm_up
 weights = program.load_weights("quantised_network.weights", digest="65a7515974b46a1e")
 
@@ -69,3 +69,5 @@ program.describe(origins=[
     (_dense_add_requantize_etc, 1, weights["hidden_weight"]),
     (_dense_add_dequantize, 1, weights["output_weight"]),
 ])
+
+# If you edit this file, `convert` keeps a copy before replacing it. Checksum: 66600974e04d2cc8

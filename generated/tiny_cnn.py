@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from relay2py import runtime as rt
 
-program = rt.Program(globals(), format=1, source="tiny_cnn.relay", level=2)
+program = rt.Program(globals(), format=2, source="tiny_cnn.relay", level=2)
 warm_up = program.warm_up
 weights = program.load_weights("tiny_cnn.weights", digest="00c32895270ae6a5")
 
@@ -105,3 +105,5 @@ program.describe(origins=[
     (_conv2d_add_relu_1, 1, weights["conv2_weight"]),
     (_dense_add, 1, weights["dense_weight"]),
 ])
+
+# If you edit this file, `convert` keeps a copy before replacing it. Checksum: f8e882e2bc25aa3f

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from relay2py import runtime as rt
 
-program = rt.Program(globals(), format=1, source="tree_model.relay", level=2, recursive=True)
+program = rt.Program(globals(), format=2, source="tree_model.relay", level=2)
 warm_up = program.warm_up
 
 
@@ -35,6 +35,7 @@ def main(phrase: Phrase, weight: rt.f32[4, 8]) -> rt.f32[1, 4]:
 
 
 @program.entry
+@rt.recursive
 def encode(phrase: Phrase, weight: rt.f32[4, 8]) -> rt.f32[1, 4]:
     if isinstance(phrase, Word):  # tree_model.relay:9
         embedding = phrase.fields[0]
@@ -45,12 +46,14 @@ def encode(phrase: Phrase, weight: rt.f32[4, 8]) -> rt.f32[1, 4]:
     return concatenate_dense_tanh(encode_1, encode_2, weight)  # tree_model.relay:12-13
 
 
+# The small results that loops and recursion make.
+new_f32_1x4 = program.allocator((1, 4), "float32")
 _softmax = program.kernel("_lowered_op_ddab2c52d4edb895", """
     fn (%data: Tensor[(1, 4), float32], Primitive=1) -> Tensor[(1, 4), float32] { nn.softmax(%data) }""")
 
 
 def softmax(data):
-    out = rt.empty((1, 4), "float32")
+    out = new_f32_1x4()
     _softmax(data, out)
     return out
 
@@ -64,7 +67,7 @@ _concatenate_dense_tanh = program.kernel("_lowered_op_297430c5b6d13914", """
 
 
 def concatenate_dense_tanh(data, data1, weight):
-    out = rt.empty((1, 4), "float32")
+    out = new_f32_1x4()
     _concatenate_dense_tanh(data, data1, weight, out)
     return out
 
@@ -74,3 +77,5 @@ program.describe(origins=[
     ("softmax", ("", "nn.softmax", 19)),
     ("concatenate_dense_tanh", ("%both", "concatenate", 12), ("", "nn.dense", 13), ("", "tanh", 13)),
 ])
+
+# If you edit this file, `convert` keeps a copy before replacing it. Checksum: 6cfbf98bc3dd0083

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from relay2py.base.errors import RelayError, RelayWarning
 from relay2py.base.pyfuncs import pyfunc
+from relay2py.base.version import VERSION
 
 if TYPE_CHECKING:
     from relay2py.debug import Instrument, saved_values
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from relay2py.readers import load, parse
     from relay2py.relay.converter import run_as_python, to_python
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # Imported on first use: a generated module imports this package, and needs none of the compiler.
 _HOMES = {

@@ -26,6 +26,7 @@ from relay2py.passes.pyfuncs import drop_replaced_bodies, link_pyfuncs
 from relay2py.readers import load
 from relay2py.readers.formats import from_object
 from relay2py.runtime.live import compile_source, load_source
+from relay2py.runtime.spec import PRECISIONS, Mode
 from relay2py.weights import read_weights
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -46,13 +47,21 @@ class Options:
     qnn_compute_dtype: str = QnnOptions.compute_dtype
     pyfuncs: Any = ()
     verify: bool = False
+    precision: str = PRECISIONS[0]
 
     def __post_init__(self) -> None:
         if self.opt_level not in (0, 1, 2):
             message = f"opt_level must be 0, 1 or 2, not {self.opt_level!r}"
             raise ir.RelayError(message, code="argument")
+        if self.precision not in PRECISIONS:
+            message = f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}"
+            raise ir.RelayError(message, code="argument")
         target_name(self.target)
         QnnOptions(self.qnn_rounding, self.qnn_compute_dtype)
+
+    @property
+    def mode(self) -> Mode:
+        return Mode(int(self.opt_level), target_name(self.target), self.precision)
 
     @property
     def qnn(self) -> QnnOptions:
@@ -113,8 +122,7 @@ def generate(checked: Checked, weights_folder: str | None) -> Emitted:
             "qnn_rounding": options.qnn_rounding,
             "qnn_compute_dtype": options.qnn_compute_dtype,
         }
-    target = target_name(options.target)
-    settings = Settings(options.opt_level, target, weights_folder, recorded, checked.warnings)
+    settings = Settings(options.mode, weights_folder, recorded, checked.warnings)
     return emit(lower(checked), settings)
 
 
@@ -132,8 +140,15 @@ def write(checked: Checked, out: PathLike, *, force: bool = False) -> Path:
         store.require_replaceable(path)
     emitted = generate(checked, store.weights_folder(path).name)
     compile_source(emitted.source, str(path))
-    store.store(emitted, path)
+    store.store(emitted, path, derived_weights(checked, emitted))
     return path
+
+
+def derived_weights(checked: Checked, emitted: Emitted) -> list[str]:
+    """Those that have the name of one of the model's own, and other values."""
+    atoms = walk.all_atoms(*walk.bodies(checked.module))
+    own = {atom.name: atom.data for atom in atoms if isinstance(atom, ir.Constant)}
+    return sorted(name for name, data in emitted.weights.items() if own.get(name, data) is not data)
 
 
 def compile(

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -10,44 +11,48 @@ import pytest
 import relay2py
 
 PACKAGE = Path(relay2py.__file__).parent
-LAYERS = [
-    "base",
-    "weights",
-    "ir",
-    "ops",
-    "readers",
-    "check",
-    "kernels",
-    "passes",
-    "emit",
-    "runtime",
-    "driver",
-]
+# Lowest first. Of those that users drive, only `cli` may import another.
+LAYERS = ["base", "weights", "runtime", "ir", "ops", "readers", "check", "passes", "kernels"]
+LAYERS += ["emit", "driver", "harness"]
+DRIVEN = ["relay", "export", "debug", "tune", "torch"]
+THE_WAY_UP = "relay2py.runtime.jit.compiler imports relay2py.kernels.compiler"
 SOURCES = sorted(str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py"))
+MODULES = {
+    f"relay2py/{source[:-3]}".removesuffix("/__init__").replace("/", "."): source
+    for source in SOURCES
+}
 
 
-def imports(source):
-    for node in ast.walk(ast.parse((PACKAGE / source).read_text())):
+def imports(module):
+    """Those of our own that it names: anywhere, also in a function or only for a type checker."""
+    for node in ast.walk(ast.parse((PACKAGE / MODULES[module]).read_text())):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            yield from (alias.name for alias in node.names if alias.name in MODULES)
         elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{source} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            assert node.level == 0, f"{module} has a relative import"
+            for name in [f"{node.module}.{alias.name}" for alias in node.names]:
+                yield from [found for found in (name, node.module) if found in MODULES][:1]
 
 
-def layer(name):
-    return LAYERS.index(name) if name in LAYERS else len(LAYERS)
+def may_import(importer, imported):
+    ours, theirs = (f"{name}.".split(".")[1] for name in (importer, imported))
+    if ours == theirs or ours not in (*LAYERS, *DRIVEN):
+        return True
+    return theirs in LAYERS[: LAYERS.index(ours) if ours in LAYERS else None]
 
 
 def test_each_package_imports_only_from_those_before_it():
-    upward = [
-        f"{source} imports {name}"
-        for source in SOURCES
-        for name in imports(source)
-        if name.startswith("relay2py.")
-        and layer(name.split(".")[1]) > layer(Path(source).parts[0].removesuffix(".py"))
-    ]
-    assert upward == []
+    pairs = [(module, name) for module in MODULES for name in imports(module)]
+    upward = [f"{module} imports {name}" for module, name in pairs if not may_import(module, name)]
+    assert upward == [THE_WAY_UP]
+
+
+def test_no_imports_form_a_cycle():
+    graph = {
+        module: [name for name in imports(module) if f"{module} imports {name}" != THE_WAY_UP]
+        for module in MODULES
+    }
+    assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
 def test_no_file_outgrows_one_job():
@@ -58,7 +63,7 @@ def test_no_file_outgrows_one_job():
     ("statement", "absent"),
     [
         ("import relay2py, relay2py.weights; relay2py.parse('1')", ["tvm", "torch", "onnx"]),
-        ("import relay2py.runtime", ["relay2py.ops", "relay2py.readers", "relay2py.check", "onnx"]),
+        ("import relay2py.runtime", ["relay2py.ir", "relay2py.kernels", "tvm", "onnx"]),
     ],
 )
 def test_an_import_leaves_out_what_it_does_not_need(statement, absent):

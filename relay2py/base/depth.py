@@ -1,4 +1,4 @@
-"""Room on Python's stack for deeply nested programs and deep recursion."""
+"""Room on Python's stack for the compiler, as it reads and rewrites deeply nested programs."""
 
 import os
 import sys
@@ -11,6 +11,7 @@ MAX_FRAMES = 1_000_000
 _lock = threading.Lock()
 _holders = 0
 _limit_before = 0
+_thread = threading.local()
 
 
 def _renew_lock() -> None:
@@ -19,8 +20,18 @@ def _renew_lock() -> None:
     _lock = threading.Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+@contextmanager
+def shallow() -> Iterator[None]:
+    """Leave the limit alone in this thread, for work on kernels: a running module asks for it,
+    and a kernel has no nested blocks."""
+    before, _thread.is_shallow = getattr(_thread, "is_shallow", False), True
+    try:
+        yield
+    finally:
+        _thread.is_shallow = before
 
 
 @contextmanager
@@ -31,6 +42,9 @@ def deep_recursion() -> Iterator[None]:
     the way. Recursion through generators, `__call__` or `f(*args)` does use it: avoid those.
     """
     global _holders, _limit_before
+    if getattr(_thread, "is_shallow", False):
+        yield
+        return
     with _lock:
         if _holders == 0:
             _limit_before = sys.getrecursionlimit()

@@ -84,3 +84,8 @@ def run_file(path: Path) -> ModuleType:
         if hidden is not None:
             sys.modules[path.stem] = hidden
     return module
+
+
+def members_of(script: Any) -> list[str]:
+    """The names in a TVMScript module."""
+    return [var.name_hint for var in script.get_global_vars()]

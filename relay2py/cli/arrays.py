@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from relay2py import driver, ir
-from relay2py.debug.case import Case
+from relay2py.harness.case import Case
 from relay2py.weights import read_weights
 
 

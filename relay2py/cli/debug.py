@@ -33,9 +33,9 @@ def command(
     html: str | None,
 ) -> None:
     """Find the first wrong number in MODEL. Exits with 1 if there is one."""
+    from relay2py.base.files import write_text
     from relay2py.cli.arrays import read_arrays, read_case
     from relay2py.debug import write_repro
-    from relay2py.debug.arrays import write_text
     from relay2py.debug.diagnosis import examine
     from relay2py.debug.page import diagnosis_page
 

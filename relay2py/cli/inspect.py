@@ -23,8 +23,8 @@ def command(
     checked: Any, stage: str | None, kernel: str | None, form: str | None, html: str | None
 ) -> None:
     """Show MODEL's signature, operators and kernels, without running it."""
+    from relay2py.base.files import write_text
     from relay2py.debug import listings
-    from relay2py.debug.arrays import write_text
     from relay2py.debug.page import inspection_page
 
     if form and not kernel:

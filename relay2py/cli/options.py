@@ -21,6 +21,12 @@ _MODEL_OPTIONS = [
     click.option(
         "--target", metavar="CPU", help="Such as x86-64-v3. By default, whichever runs it."
     ),
+    click.option(
+        "--precision",
+        type=click.Choice(["float32", "exact", "bfloat16"]),
+        default="float32",
+        help="exact allows neither Winograd nor vector maths.",
+    ),
     click.option("--module", type=int, metavar="N", help="Which module of a log to take, from 1."),
     click.option("--bind", multiple=True, metavar="NAME=KEY", help="Bind a parameter to a tensor."),
     click.option(

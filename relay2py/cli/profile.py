@@ -28,8 +28,8 @@ def command(
     html: str | None,
 ) -> None:
     """Time each kernel of MODEL."""
+    from relay2py.base.files import write_text
     from relay2py.cli.arrays import read_case
-    from relay2py.debug.arrays import write_text
     from relay2py.debug.page import profile_page
     from relay2py.debug.profiler import measure
 

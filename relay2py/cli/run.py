@@ -40,8 +40,8 @@ def command(
     import numpy as np
 
     from relay2py.cli.arrays import read_case
-    from relay2py.debug.arrays import write_npz, write_raw
-    from relay2py.debug.values import run_saving
+    from relay2py.harness.arrays import write_npz, write_raw
+    from relay2py.harness.values import run_saving
 
     if format_ == "bin" and not out:
         raise click.UsageError("--format bin needs a folder: pass -o")

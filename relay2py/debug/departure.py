@@ -16,13 +16,14 @@ from typing import Any
 import numpy as np
 
 from relay2py import driver, ir
-from relay2py.debug.arrays import array_of, leaves, named_results, rebuilt
-from relay2py.debug.case import Site, sites_of
+from relay2py.base.nested import flatten
 from relay2py.debug.errors import Difference, difference, tolerance_of
-from relay2py.debug.instrument import Instrument, KernelCall
 from relay2py.debug.pieces import Piece
 from relay2py.debug.rounding import Judgement, judge
 from relay2py.debug.trace import Trace
+from relay2py.harness.arrays import array_of, named_results, rebuilt
+from relay2py.harness.case import Site, sites_of
+from relay2py.harness.instrument import Instrument, KernelCall
 
 MAX_UNCOMPARED = 64
 
@@ -83,10 +84,10 @@ class Comparison(Instrument):
             return value
         times, time = self.trace.values.get(origin.label, ()), self._times[origin.label]
         self._times[origin.label] += 1
-        if time >= len(times) or len(leaves(value)) != len(leaves(times[time])):
+        if time >= len(times) or len(flatten(value)) != len(flatten(times[time])):
             return value
         key, new = f"{origin.label}#{time}" if len(times) > 1 else origin.label, []
-        for tensor, reference in zip(leaves(value), leaves(times[time])):
+        for tensor, reference in zip(flatten(value), flatten(times[time])):
             found, expected = array_of(tensor), array_of(reference)
             axes = origin.axes or tuple(range(found.ndim))
             moved = found.transpose(axes)
@@ -95,7 +96,7 @@ class Comparison(Instrument):
                 key, moved.reshape(expected.shape) if fits else moved, reference, invocation
             )
             new.append(expected.reshape(moved.shape).transpose(np.argsort(axes).tolist()))
-        self._right.update(map(id, leaves(times[time])))
+        self._right.update(map(id, flatten(times[time])))
         return rebuilt(value, iter(new))
 
     def _check(self, key: str, found: np.ndarray, tensor: Any, at: Invocation | None) -> None:

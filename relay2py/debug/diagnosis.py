@@ -10,16 +10,16 @@ import numpy as np
 
 from relay2py import driver, ir
 from relay2py.debug import findings
-from relay2py.debug.arrays import array_of, named_results
-from relay2py.debug.case import Arrays, Case, Inputs, read_arrays
 from relay2py.debug.departure import Comparison
 from relay2py.debug.errors import is_float
 from relay2py.debug.expect import Expectation
 from relay2py.debug.findings import Finding
-from relay2py.debug.instrument import Instrument
 from relay2py.debug.narrow import narrow
-from relay2py.debug.tables import table
 from relay2py.debug.trace import Trace
+from relay2py.harness.arrays import array_of, named_results
+from relay2py.harness.case import Arrays, Case, Inputs, read_arrays
+from relay2py.harness.instrument import Instrument
+from relay2py.harness.tables import table
 
 MAX_NOTES = 5
 

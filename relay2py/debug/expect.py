@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from relay2py import ir
-from relay2py.debug.arrays import array_of, leaves, named_results, named_tensors, rebuilt
-from relay2py.debug.case import Case
+from relay2py.base.nested import flatten
 from relay2py.debug.errors import Difference, difference, tolerance_of
-from relay2py.debug.instrument import Instrument, conformed
-from relay2py.debug.keep import keeping, with_region_ports
-from relay2py.debug.labels import Names
 from relay2py.debug.trace import Trace
+from relay2py.harness.arrays import array_of, named_results, named_tensors, rebuilt
+from relay2py.harness.case import Case
+from relay2py.harness.instrument import Instrument, conformed
+from relay2py.harness.keep import keeping, with_region_ports
+from relay2py.harness.labels import Names
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Expectation(Instrument):
             if name := next((name for name in spellings if name in self._given), None):
                 theirs[id(tensor)] = self._compare(name, self._origins[key], tensor)
         if cell is not None:
-            cell.value = rebuilt(value, (_taken(theirs.get(id(t)), t) for t in leaves(value)))
+            cell.value = rebuilt(value, (_taken(theirs.get(id(t)), t) for t in flatten(value)))
 
     def _compare(self, key: str, origin: ir.Origin, tensor: Any) -> np.ndarray:
         ours, theirs = array_of(tensor), self._given[key]

@@ -10,17 +10,18 @@ import numpy as np
 
 from relay2py import ir
 from relay2py.base.errors import diagnostic
-from relay2py.debug.arrays import array_of, leaves
-from relay2py.debug.case import Case, Site
+from relay2py.base.nested import flatten
 from relay2py.debug.departure import Departure
 from relay2py.debug.errors import first_index, is_float
 from relay2py.debug.expect import Expectation, Row
-from relay2py.debug.labels import describe
 from relay2py.debug.narrow import Cause
 from relay2py.debug.pieces import Piece
 from relay2py.debug.rounding import Judgement
 from relay2py.debug.trace import Step, Trace
 from relay2py.emit.comments import file_name
+from relay2py.harness.arrays import array_of
+from relay2py.harness.case import Case, Site
+from relay2py.harness.labels import describe
 from relay2py.ops import OPS, Fusion
 
 
@@ -53,7 +54,7 @@ def _when(trace: Trace, step: Step) -> list[str]:
 def non_finite(trace: Trace) -> Finding | None:
     """The first step that makes a NaN or inf from finite operands, or a NaN from infinite ones."""
     for step in trace.steps:
-        for result in filter(is_float, map(array_of, leaves(step.result))):
+        for result in filter(is_float, map(array_of, flatten(step.result))):
             if np.isfinite(result).all():
                 continue
             operands = [array_of(tensor) for _, tensor in step.named_operands()]

@@ -7,18 +7,19 @@ from collections import Counter, defaultdict
 from tvm import te
 
 from relay2py import driver, ir
-from relay2py.debug.case import Site, sites_of
-from relay2py.debug.tables import table
 from relay2py.emit.comments import comment
 from relay2py.emit.wrappers import Wrapper
+from relay2py.harness.case import Site, sites_of
+from relay2py.harness.tables import table
 from relay2py.ir import walk
 from relay2py.ir.literals import spell_name
 from relay2py.ir.printer import print_function, print_module
-from relay2py.kernels import cache, codegen, target
-from relay2py.kernels.compiler import lower_kernel, read_kernel
+from relay2py.kernels import codegen
+from relay2py.kernels.compiler import lower_kernel, read_kernel, symbols
 from relay2py.kernels.dataflow import Dataflow
-from relay2py.kernels.spec import KernelSpec
 from relay2py.passes.pipeline import passes
+from relay2py.runtime.jit import records, targets
+from relay2py.runtime.spec import KernelSpec
 
 MAX_PARAMS = 12
 
@@ -92,7 +93,7 @@ def find_kernel(checked: driver.Checked, name: str) -> Wrapper:
 
 def kernel_text(wrapper: Wrapper, form: str, options: driver.Options) -> str:
     """`tir` is the operators' plain definition, and `scheduled` the loops that are compiled."""
-    text, level = print_function(wrapper.kernel), options.opt_level
+    text, level = print_function(wrapper.kernel), options.mode
     if form == "relay":
         return text
     spec = KernelSpec(wrapper.registered, text, level)
@@ -101,8 +102,8 @@ def kernel_text(wrapper: Wrapper, form: str, options: driver.Options) -> str:
         flow = Dataflow(kernel, level, None)
         outputs = [te.compute(t.shape, t, "copy") if _is_input(t) else t for t in flow.outputs]
         return te.create_prim_func([*flow.inputs, *outputs]).script()
-    cpu = target.resolve(target.target_name(options.target))
-    functions = lower_kernel(kernel, level, cpu, cache.tuning_of(spec, cpu)).functions
+    cpu = targets.resolve(level.target)
+    functions = symbols(spec.name, lower_kernel(kernel, level, cpu, records.tuning_of(spec, cpu)))
     if form == "scheduled":
         named = [f.with_attr("global_symbol", name) for name, f in functions.items()]
         return "\n\n".join(function.script() for function in named)

@@ -7,17 +7,19 @@ from dataclasses import dataclass, replace
 
 from relay2py import driver, ir
 from relay2py.base.depth import deep_recursion
-from relay2py.debug.arrays import array_of, leaves
-from relay2py.debug.case import Site
+from relay2py.base.nested import flatten
 from relay2py.debug.departure import Comparison, Departure, Invocation
-from relay2py.debug.instrument import Instrument
 from relay2py.debug.pieces import Piece, kernel_piece
 from relay2py.debug.rounding import judge
 from relay2py.debug.trace import Trace
 from relay2py.emit import Settings, emit
+from relay2py.harness.arrays import array_of
+from relay2py.harness.case import Site
+from relay2py.harness.instrument import Instrument
 from relay2py.passes.fuse import fuse
 from relay2py.passes.pipeline import OPTIMISATIONS
 from relay2py.runtime.live import load_source
+from relay2py.runtime.spec import Mode
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def _wrong_kernels(
 def _is_wrong(trace: Trace, result: object, tolerance: float | None) -> bool:
     return any(
         judge(Piece(trace, trace.slice(tensor)), tensor, array_of(found), tolerance).is_fault
-        for tensor, found in zip(leaves(trace.result), leaves(result))
+        for tensor, found in zip(flatten(trace.result), flatten(result))
     )
 
 
@@ -90,7 +92,7 @@ def _first_wrong_pass(piece: Piece, tolerance: float | None) -> str:
     trace = Trace(case := piece.case())
     for name, _ in OPTIMISATIONS if case.level >= 2 else ():
         with deep_recursion():
-            emitted = emit(fuse(driver.lower(case.checked, name), 0), Settings(0, "", "weights"))
+            emitted = emit(fuse(driver.lower(case.checked, name), 0), Settings(Mode(0), "weights"))
         result = case.run(
             built=load_source(emitted.source, name, emitted.weights, emitted.functions)
         )

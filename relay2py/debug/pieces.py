@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from relay2py import driver, ir
-from relay2py.debug.arrays import array_of, leaves
-from relay2py.debug.case import Case
+from relay2py.base.nested import flatten
 from relay2py.debug.trace import Step, Trace
+from relay2py.harness.arrays import array_of
+from relay2py.harness.case import Case
 from relay2py.ir import dims, walk
 
 
@@ -29,11 +30,11 @@ class Piece:
         read = {id(t) for step in self.steps for t in step.inputs} - set(map(id, self.wanted))
         found = []
         for step in self.steps:
-            made = leaves(step.result)
+            made = flatten(step.result)
             unread = [tensor for tensor in made if id(tensor) not in read]
             wanted = [tensor for tensor in made if any(tensor is w for w in self.wanted)]
             found += wanted or (unread if len(unread) == len(made) else [])
-        return found or leaves(self.steps[-1].result)
+        return found or flatten(self.steps[-1].result)
 
     def case(self, *, wide: bool = False) -> Case:
         """The piece as a program with its real inputs. With `wide`, every float is a float64."""
@@ -147,4 +148,4 @@ def kernel_piece(call: ir.KernelCall, args: Sequence[Any], like: Case) -> Piece:
     """A kernel's own operators, run one by one. Their origins remain those in the source."""
     function, inputs = static_kernel(call, args)
     trace = Trace(Case(_checked({"main": function}, like), tuple(inputs)))
-    return Piece(trace, trace.steps, leaves(trace.result))
+    return Piece(trace, trace.steps, flatten(trace.result))

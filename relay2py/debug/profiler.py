@@ -8,11 +8,11 @@ from time import perf_counter_ns
 from typing import Any, NamedTuple
 
 from relay2py import driver, ir
-from relay2py.debug.case import Case, Inputs, Site, sites_of
 from relay2py.debug.flops import kernel_flops
-from relay2py.debug.instrument import Instrument, KernelCall
-from relay2py.debug.tables import table
 from relay2py.emit.comments import comment
+from relay2py.harness.case import Case, Inputs, Site, sites_of
+from relay2py.harness.instrument import Instrument, KernelCall
+from relay2py.harness.tables import table
 
 
 class Event(NamedTuple):

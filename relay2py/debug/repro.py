@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from relay2py import driver, ir
-from relay2py.debug.arrays import array_of, named_tensors, write_npz, write_text
+from relay2py.base.files import write_text
 from relay2py.debug.diagnosis import Diagnosis
+from relay2py.harness.arrays import array_of, named_tensors, write_npz
 from relay2py.ir.printer import print_module
 from relay2py.kernels.target import target_name
 

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from relay2py import driver, ir
-from relay2py.debug.arrays import array_of, leaves, rebuilt
-from relay2py.debug.case import Case
+from relay2py.base.nested import flatten
 from relay2py.debug.errors import (
     Difference,
     difference,
@@ -23,8 +22,10 @@ from relay2py.debug.errors import (
     scale_of,
     tolerance_of,
 )
-from relay2py.debug.instrument import Instrument, KernelCall
 from relay2py.debug.pieces import Piece
+from relay2py.harness.arrays import array_of, rebuilt
+from relay2py.harness.case import Case
+from relay2py.harness.instrument import Instrument, KernelCall
 
 NUDGE = 0.1  # Of the tolerance.
 MARGIN = 4  # How many times further than the other runs an element may be off.
@@ -45,7 +46,7 @@ class Judgement:
 def judge(piece: Piece, tensor: Any, found: np.ndarray, tolerance: float | None) -> Judgement:
     """`found` is another evaluation of `tensor`, which the piece's steps lead to."""
     expected = array_of(tensor)
-    tensors = [t for step in piece.steps for t in (*step.inputs, *leaves(step.result))]
+    tensors = [t for step in piece.steps for t in (*step.inputs, *flatten(step.result))]
     natural = tolerance_of(*{str(t.dtype) for t in (tensor, *tensors)})
     tolerance = natural if tolerance is None else tolerance
     plain = difference(found, expected, tolerance)
@@ -58,7 +59,7 @@ def judge(piece: Piece, tensor: Any, found: np.ndarray, tolerance: float | None)
     module = driver.build(case.checked)[0]
 
     def run(*instruments: Instrument) -> np.ndarray:
-        return array_of(leaves(case.run(*instruments, built=module))[position])
+        return array_of(flatten(case.run(*instruments, built=module))[position])
 
     exact = run()
     if exact.shape != expected.shape:  # The size depends on the data.
@@ -98,7 +99,7 @@ class _Nudge(Instrument):
         self.size, self.sign, self.rng = size, sign, np.random.default_rng(seed)
 
     def after(self, call: KernelCall, result: Any) -> Any:
-        return rebuilt(result, map(self._nudged, map(array_of, leaves(result))))
+        return rebuilt(result, map(self._nudged, map(array_of, flatten(result))))
 
     def _nudged(self, array: np.ndarray) -> np.ndarray:
         if not is_float(array):

@@ -13,10 +13,17 @@ from typing import Any
 
 from relay2py import ir
 from relay2py.base.depth import deep_recursion
-from relay2py.debug.arrays import leaves
-from relay2py.debug.case import Case
-from relay2py.debug.instrument import Instrument
-from relay2py.debug.keep import callee_key, calls_foreign, functions_of, keep, marking, plain_values
+from relay2py.base.nested import flatten
+from relay2py.harness.case import Case
+from relay2py.harness.instrument import Instrument
+from relay2py.harness.keep import (
+    callee_key,
+    calls_foreign,
+    functions_of,
+    keep,
+    marking,
+    plain_values,
+)
 from relay2py.ir import walk
 from relay2py.passes.dead import drop_dead_bindings
 
@@ -41,13 +48,13 @@ class Step:
     @property
     def inputs(self) -> list[Any]:
         """The tensors that it reads, but for constants."""
-        return leaves(tuple(self.operands.values()))
+        return flatten(tuple(self.operands.values()))
 
     def named_operands(self) -> list[tuple[ir.Atom, Any]]:
         """Each tensor that it reads, with its atom. Constants come as arrays."""
         atoms = walk.operands(ir.Tuple(self.call.args))
         values = [a.data if isinstance(a, ir.Constant) else self.operands[a] for a in atoms]
-        return [(atom, leaf) for atom, value in zip(atoms, values) for leaf in leaves(value)]
+        return [(atom, leaf) for atom, value in zip(atoms, values) for leaf in flatten(value)]
 
 
 class Trace(Instrument):
@@ -93,7 +100,7 @@ class Trace(Instrument):
 
     def _link(self, step: Step) -> None:
         read = set(map(id, step.inputs))
-        made = set(map(id, leaves(step.result))) - read
+        made = set(map(id, flatten(step.result))) - read
         self._makers.update({tensor: step for tensor in made if tensor not in self._makers})
         if read <= self.constants:
             self.constants |= made

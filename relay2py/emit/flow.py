@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from relay2py import ir
 from relay2py.base.dtypes import itemsize
@@ -26,15 +27,18 @@ def is_call_of(value: ir.Value, itself: ir.Var | str) -> bool:
     return callee is itself or (isinstance(callee, ir.Global) and callee.name == itself)
 
 
-def calls_itself_last(body: ir.Block, itself: ir.Var | str) -> bool:
+def last_values(body: ir.Block) -> Iterator[ir.Value]:
+    """Those that a function's branches end with."""
     pending = [body]
     while pending:
         if last := tail(pending.pop()):
-            if is_call_of(last.value, itself):
-                return True
+            yield last.value
             if isinstance(last.value, ir.If | ir.Match):
                 pending += walk.blocks(last.value)
-    return False
+
+
+def calls_itself_last(body: ir.Block, itself: ir.Var | str) -> bool:
+    return any(is_call_of(value, itself) for value in last_values(body))
 
 
 def depth(value: ir.Value) -> int:

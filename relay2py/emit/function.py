@@ -59,7 +59,8 @@ class FunctionEmitter:
             body = body[:-1] if isinstance(body[-1], ast.Continue) else body
             body = [ast.While(py.literal(True), body or [ast.Pass()], [])]
         annotated = [(n, self.scope.annotation(p.type)) for n, p in zip(params, function.params)]
-        return py.function(name, annotated, body, self.scope.annotation(function.result))
+        marks = [self.scope.rt("recursive")] if function in self.scope.recursive else []
+        return py.function(name, annotated, body, self.scope.annotation(function.result), marks)
 
     def _new(self, wanted: str, *, exact: bool = False) -> str:
         self.local_names.add(name := self.names.new(wanted, exact=exact))

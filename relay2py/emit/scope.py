@@ -12,21 +12,24 @@ import numpy as np
 
 from relay2py import ir
 from relay2py.emit import syntax as py
+from relay2py.emit.calls import recursive_functions, repeated_kernels
 from relay2py.emit.names import Namespace, identifier
 from relay2py.emit.wrappers import Wrapper, wrapper_name
 from relay2py.ir import walk
 from relay2py.ir.structure import structural_hash
-from relay2py.kernels.spec import kernel_name
+from relay2py.runtime.spec import Mode
 
 MAX_IN_SOURCE = 16  # Elements of a constant that is written out, unless it is a named weight.
+# Elements of a result that gets its own allocator, since `rt.empty` would outweigh its kernel.
+MAX_ALLOCATED_BY_NAME = 1024
 _SPEC_NAMES = {"bool": "boolean", "bfloat16": "bf16"}
 
 
 class ModuleScope:
     """All names are settled here first, so that no local variable can hide one."""
 
-    def __init__(self, module: ir.Module, level: int, target: str, *, inline: bool) -> None:
-        self.module, self.level, self.target, self.inline = module, level, target, inline
+    def __init__(self, module: ir.Module, mode: Mode, *, inline: bool) -> None:
+        self.module, self.mode, self.inline = module, mode, inline
         self.names = names = Namespace()
         self.functions = {name: names.new(name, exact=True) for name in module.functions}
         self.constructors = {name: names.new(name, exact=True) for name in module.constructors}
@@ -41,9 +44,13 @@ class ModuleScope:
         self.weights: dict[str, np.ndarray] = {}
         self.constant_definitions: list[ast.stmt] = []
         self._constants: dict[Hashable, ast.expr] = {}
+        self.allocators: dict[ir.TensorType, str] = {}
+        self.recursive = recursive_functions(module)
         for binding in walk.all_bindings(*walk.bodies(module)):
             if isinstance(binding.value, ir.KernelCall):
                 self._add_kernel(binding.value.kernel)
+        for kernel in repeated_kernels(module, self.recursive):
+            self._add_allocators(kernel)
         for atom in walk.all_atoms(*walk.bodies(module)):
             if isinstance(atom, ir.Constant):
                 self.constant(atom)
@@ -52,13 +59,21 @@ class ModuleScope:
         return py.attribute(self.runtime, name)
 
     def _add_kernel(self, kernel: ir.Function) -> None:
-        registered = kernel_name(structural_hash(kernel), self.level, self.target)
+        registered = self.mode.kernel_name(structural_hash(kernel))
         if registered not in self.wrappers:
             name = self.names.new(wrapper_name(kernel))
             self.wrappers[registered] = Wrapper(
                 name, self.names.new(f"_{name}"), registered, kernel
             )
         self.wrapper_of[kernel] = self.wrappers[registered]
+
+    def _add_allocators(self, kernel: ir.Function) -> None:
+        for type_ in ir.types.tensors(kernel.result):
+            is_small = type_.is_static and int(type_.size) <= MAX_ALLOCATED_BY_NAME
+            if is_small and type_ not in self.allocators:
+                shape = "x".join(map(str, type_.shape))
+                wanted = f"new_{_spec_name(type_.dtype)}_{shape}".rstrip("_")
+                self.allocators[type_] = self.names.new(wanted)
 
     def constant(self, constant: ir.Constant) -> ast.expr:
         data = constant.data

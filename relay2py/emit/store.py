@@ -3,56 +3,62 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from relay2py.base.version import FORMAT_VERSION, SIGNATURE
-from relay2py.emit.module import Emitted
-from relay2py.ir import RelayError
-from relay2py.weights.cache import sync_folder, write_cache
-from relay2py.weights.stored import open_stored
+import filelock
 
-_PARTIAL = ".partial"
+from relay2py.base.errors import RelayError, warn
+from relay2py.base.files import PARTIAL, replacing, sync_folder, unwritable
+from relay2py.emit.module import Emitted
+from relay2py.runtime import manifest
+from relay2py.weights.stored import write_stored
 
 
 def weights_folder(out: Path) -> Path:
     return out.with_suffix(".weights")
 
 
-def require_replaceable(out: Path) -> None:
+def _present_text(out: Path) -> str:
     try:
-        with out.open("rb") as file:
-            start = file.read(len(SIGNATURE))
+        return out.read_text("utf-8", "replace")
     except FileNotFoundError:
-        return
+        return ""
     except OSError as error:
-        raise RelayError(f"cannot write {out}: {error.strerror}", code="output") from None
-    if start not in (b"", SIGNATURE.encode()):
+        raise unwritable(out, error) from None
+
+
+def require_replaceable(out: Path) -> None:
+    if (text := _present_text(out)) and not manifest.is_generated(text):
         message = f"{out} exists, and relay2py did not generate it"
         raise RelayError(message, code="output", hint="pass --force to replace it")
 
 
-def store(emitted: Emitted, out: Path) -> None:
-    """The weights go into a folder named for their digest; the `.py` is renamed into place last."""
+def store(emitted: Emitted, out: Path, derived: Sequence[str]) -> None:
+    """The weights go into a folder named for their digest; the `.py` is renamed into place last.
+
+    `derived` names the weights that differ from those that the model was given.
+    """
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with _turn(out.parent):
-            _remove_partial(out)
+            for abandoned in out.parent.glob(f"{glob.escape(out.name)}.*{PARTIAL}"):
+                abandoned.unlink()
             try:
-                _store_both(emitted, out)
+                _store_both(emitted, out, derived)
             finally:
-                _remove_partial(out)
+                shutil.rmtree(weights_folder(out) / PARTIAL, ignore_errors=True)
             for old in weights_folder(out).glob("[0-9a-f]" * len(emitted.digest)):
                 if old.name != emitted.digest:
                     shutil.rmtree(old, ignore_errors=True)  # A running module keeps what it mapped.
             with suppress(OSError):
                 weights_folder(out).rmdir()
     except OSError as error:
-        message = f"cannot write {out}: {error.strerror or error}"
-        raise RelayError(message, code="output") from None
+        raise unwritable(out, error) from None
 
 
 @contextmanager
@@ -62,49 +68,36 @@ def _turn(folder: Path) -> Iterator[None]:
     The lock is on the folder itself, so it leaves no file, and it ends with its process.
     """
     with ExitStack() as stack:
-        with suppress(ImportError, OSError):  # Windows and some network disks have no such lock.
-            import fcntl
-
+        with suppress(OSError):  # Some network disks have no such lock.
             descriptor = os.open(folder, os.O_RDONLY)
             stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # Also for forked children.
+            filelock.lock_descriptor(descriptor)
+            stack.callback(filelock.unlock_descriptor, descriptor)  # Also for forked children.
         yield
 
 
-def _partial_module(out: Path) -> Path:
-    return out.with_name(f".{out.name}{_PARTIAL}")
-
-
-def _remove_partial(out: Path) -> None:
-    with suppress(OSError):
-        _partial_module(out).unlink()
-    shutil.rmtree(weights_folder(out) / _PARTIAL, ignore_errors=True)
-
-
-def _store_both(emitted: Emitted, out: Path) -> None:
-    partial = _partial_module(out)
-    with partial.open("xb") as file:
+def _store_both(emitted: Emitted, out: Path, derived: Sequence[str]) -> None:
+    with replacing(out) as file:
         file.write(emitted.source.encode())
         file.flush()
-        os.fsync(file.fileno())
-    if emitted.weights:
-        _store_weights(emitted, weights_folder(out))
-    _outdate_bytecode(out, partial)
-    partial.replace(out)
+        if emitted.weights:
+            write_stored(weights_folder(out) / emitted.digest, emitted.weights, derived)
+        _keep_edits(out)
+        _outdate_bytecode(out, Path(file.name))
     with suppress(OSError):
         sync_folder(out.parent)
 
 
-def _store_weights(emitted: Emitted, home: Path) -> None:
-    final = home / emitted.digest
-    with suppress(RelayError):
-        open_stored(final)
+def _keep_edits(out: Path) -> None:
+    text = _present_text(out)
+    if not manifest.is_generated(text) or manifest.is_untouched(text):
         return
-    write_cache(home / _PARTIAL, emitted.weights, FORMAT_VERSION, digest=emitted.digest)
-    shutil.rmtree(final, ignore_errors=True)
-    (home / _PARTIAL).replace(final)
-    sync_folder(home)
+    names = (f"{out.name}.edited{f'-{n}' * (n > 1)}" for n in itertools.count(1))
+    copy = next(path for path in map(out.with_name, names) if not path.exists())
+    with replacing(copy) as file:
+        file.write(out.read_bytes())
+    state = "was edited" if manifest.is_sealed(text) else "may have been edited"
+    warn(f"{out} {state}; its text is kept in {copy.name}")
 
 
 def _outdate_bytecode(out: Path, successor: Path) -> None:

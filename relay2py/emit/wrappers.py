@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -39,9 +40,11 @@ class Wrapper:
     registered: str
     kernel: ir.Function
 
-    def statements(self, runtime: str, program: str) -> list[ast.stmt]:
+    def statements(
+        self, runtime: str, program: str, allocators: Mapping[ir.TensorType, str]
+    ) -> list[ast.stmt]:
         kernel, names = self.kernel, Namespace()
-        for used in (runtime, self.handle):
+        for used in (runtime, self.handle, *allocators.values()):
             names.new(used)
         params = [names.new(param.name) for param in kernel.params]
         symbols = {symbol.factor: names.new(str(symbol)) for symbol in kernel.symbols}
@@ -52,7 +55,9 @@ class Wrapper:
         outputs = [names.new(f"out{i}" if len(results) > 1 else "out") for i in range(len(results))]
         for output, type_ in zip(outputs, results):
             empty = py.call(py.attribute(runtime, "empty"), extents.shape(type_.shape), type_.dtype)
-            body.append(py.assign(output, empty))
+            body.append(
+                py.assign(output, py.call(allocators[type_]) if type_ in allocators else empty)
+            )
         inputs = [
             _at(py.name(name), path)
             for name, param in zip(params, kernel.params)

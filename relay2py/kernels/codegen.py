@@ -6,6 +6,7 @@ import errno
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +18,10 @@ from tvm import tirx
 
 from relay2py.kernels.bfloat16 import widen_bfloat16
 from relay2py.kernels.shield import contains, shield, spill
-from relay2py.kernels.target import Cpu
+from relay2py.kernels.target import llvm_target
+from relay2py.runtime.cpu import Cpu
+from relay2py.runtime.ffi import served_by_core
+from relay2py.runtime.perf_map import ADDRESS
 
 MAX_OBJECT_BYTES = 16 << 20  # Far more than any kernel takes.
 
@@ -59,7 +63,8 @@ def _scalar_epilogues(function: Any) -> Any:
 
 def build(functions: Mapping[str, Any], cpu: Cpu) -> Any:
     """An LLVM module with an entry point for each PrimFunc."""
-    common = {"target": cpu.target.with_host(cpu.target), "tirx.noalias": True}
+    target = llvm_target(cpu)
+    common = {"target": target.with_host(target), "tirx.noalias": True}
     prepared = {
         name: shield(widen_bfloat16(function)).with_attr({**common, "global_symbol": name})
         for name, function in functions.items()
@@ -68,7 +73,52 @@ def build(functions: Mapping[str, Any], cpu: Cpu) -> Any:
     if any(tirx.analysis.undefined_vars(f.body, f.params) for f in vectorised.functions.values()):
         vectorised = _run(_VECTORISING, {n: _scalar_epilogues(f) for n, f in prepared.items()})
     finished = _run(_FINISHING, {name: spill(f) for name, f in vectorised.functions_items()})
-    return tvm.get_global_func("target.build.llvm")(finished, cpu.target)
+    finished[ADDRESS] = _address_of(next(iter(functions)))
+    return tvm.get_global_func("target.build.llvm")(finished, target)
+
+
+def _address_of(name: str) -> Any:
+    """A PackedFunc that gives the address of another, which TIR alone has no way to say."""
+    helper = f"""
+        declare i32 @__tvm_ffi_{name}(ptr, ptr, i32, ptr)
+        define i32 @give_address(ptr %result) {{
+          store {{ i64, ptr }} {{ i64 1, ptr @__tvm_ffi_{name} }}, ptr %result  ; As an integer.
+          ret i32 0
+        }}"""
+    params = [
+        tirx.Var(f"arg{i}", ty) for i, ty in enumerate(("handle", "handle", "int32", "handle"))
+    ]
+    call = tirx.Evaluate(tirx.call_extern("int32", "give_address", params[-1]))
+    body = tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(helper), call)
+    body = tirx.SeqStmt([body, tirx.Return(tirx.const(0, "int32"))])
+    function = tirx.PrimFunc(params, body, tvm.ir.PrimType("int32"))
+    return function.with_attr("global_symbol", f"__tvm_ffi_{ADDRESS}")
+
+
+def parse(source: str) -> Any:
+    """An LLVM module from its assembly language. LLVM needs a path, and a pipe has no limit."""
+    load = tvm.get_global_func("ffi.Module.load_from_file.ll")
+    reader, writer = os.pipe()
+
+    def feed() -> None:
+        with open(writer, "wb") as pipe:
+            pipe.write(source.encode())
+
+    try:
+        threading.Thread(target=feed).start()
+    except RuntimeError:  # Python is exiting. The core fits in the pipe's own buffer.
+        feed()
+    try:
+        return load(f"/dev/fd/{reader}", "ll")
+    finally:
+        os.close(reader)
+
+
+def finish(module: Any) -> tuple[bytes, Any]:
+    """Its object code; or, where none can be written, a module that LLVM itself will load."""
+    if code := object_code(module):
+        return code, None
+    return b"", parse(served_by_core(module.inspect_source("ll")))
 
 
 def object_code(module: Any) -> bytes:

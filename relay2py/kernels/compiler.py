@@ -1,34 +1,53 @@
-"""From a kernel's text to object code. A generated module imports this only on a cache miss."""
+"""All that the runtime asks of the compiler, which it imports only on a miss in its cache."""
 
 from __future__ import annotations
 
+from typing import Any
+
+import tvm
+
 from relay2py import ir
+from relay2py.base.depth import shallow
 from relay2py.check import type_kernel
+from relay2py.ir import walk
+from relay2py.ir.structure import structural_hash
 from relay2py.kernels import codegen
 from relay2py.kernels.dataflow import Dataflow
 from relay2py.kernels.lower import Lowered, lower
-from relay2py.kernels.records import UNTUNED, Tuning
-from relay2py.kernels.registry import Compiled
 from relay2py.kernels.site import Choices
-from relay2py.kernels.spec import KernelSpec
-from relay2py.kernels.target import Cpu
+from relay2py.kernels.target import describe_host, describe_named, host_triple, llvm_target
 from relay2py.readers.text import parse_text
+from relay2py.runtime.cpu import Cpu, architecture
+from relay2py.runtime.jit.records import UNTUNED, Tuning
+from relay2py.runtime.spec import Compiled, KernelSpec, Mode, packer_name
+
+__all__ = ["describe_host", "describe_named"]
+
+BRIEF_ELEMENTS = 4096  # In any one tensor. A product of two such takes some microseconds.
 
 
 def read_kernel(spec: KernelSpec) -> ir.Function:
     return type_kernel(parse_text(spec.text, spec.name).functions["main"])
 
 
+@shallow()
+def name_of(spec: KernelSpec, kernel: ir.Function | None = None) -> str:
+    """The name that follows from a kernel's text."""
+    return spec.mode.kernel_name(structural_hash(kernel or read_kernel(spec)))
+
+
+@shallow()
 def compile_kernel(spec: KernelSpec, cpu: Cpu, tuning: Tuning = UNTUNED) -> Compiled:
     kernel = read_kernel(spec)
-    if tuning != UNTUNED:
+    name = name_of(spec, kernel)
+    if tuning != UNTUNED and name == spec.name:
         try:
-            return assemble(lower_kernel(kernel, spec.level, cpu, tuning), cpu)
+            return assemble(name, kernel, lower_kernel(kernel, spec.mode, cpu, tuning), cpu)
         except Exception:  # Another release may have made the record, and TVM raises many kinds.
             message = f"the tuning record of {spec.name} no longer applies, so it is ignored"
             ir.warn(message, hint="run relay2py tune again")
     try:
-        return assemble(lower_kernel(kernel, spec.level, cpu, UNTUNED), cpu)
+        return assemble(name, kernel, lower_kernel(kernel, spec.mode, cpu, UNTUNED), cpu)
     except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
         # Such as an attribute so large that an index no longer fits in 64 bits.
         reason = str(error).strip().partition("\n")[0]
@@ -36,16 +55,57 @@ def compile_kernel(spec: KernelSpec, cpu: Cpu, tuning: Tuning = UNTUNED) -> Comp
         raise ir.RelayError(message, code="compile") from error
 
 
-def lower_kernel(kernel: ir.Function, level: int, cpu: Cpu, tuning: Tuning) -> Lowered:
+def lower_kernel(kernel: ir.Function, mode: Mode, cpu: Cpu, tuning: Tuning) -> Lowered:
     if tuning.trace:
         from relay2py.kernels.traced import lower_trace
 
-        return lower_trace(kernel, level, tuning.trace)
-    return lower(Dataflow(kernel, level, cpu, Choices(dict(tuning.picks))))
+        return lower_trace(kernel, mode, tuning.trace)
+    return lower(Dataflow(kernel, mode, cpu, Choices(dict(tuning.picks))))
 
 
-def assemble(lowered: Lowered, cpu: Cpu) -> Compiled:
+def symbols(name: str, lowered: Lowered) -> dict[str, Any]:
+    """The PrimFuncs, under the names that they are registered by."""
+    packers = {packer_name(name, i): lowered.functions[f"pack_{i}"] for i in lowered.packed}
+    return {name: lowered.functions["run"], **packers}
+
+
+def assemble(name: str, kernel: ir.Function, lowered: Lowered, cpu: Cpu) -> Compiled:
     packed = {i: (tuple(map(int, t.shape)), t.dtype) for i, t in lowered.packed.items()}
-    module = codegen.build(lowered.functions, cpu)
-    code = codegen.object_code(module)
-    return Compiled(code, packed, None if code else module)
+    code, module = codegen.finish(codegen.build(symbols(name, lowered), cpu))
+    return Compiled(name, code, packed, _is_brief(kernel), module)
+
+
+def _is_brief(kernel: ir.Function) -> bool:
+    values = [*kernel.params, *[binding.var for binding in walk.all_bindings(kernel.body)]]
+    tensors = [tensor for value in values for tensor in ir.types.tensors(value.type)]
+    large = [t for t in tensors if not t.is_static or int(t.size) > BRIEF_ELEMENTS]
+    return not large
+
+
+def compile_core(source: str, machine: str) -> Compiled:
+    """The runtime's native core, from LLVM's assembly language."""
+    is_own = machine == architecture(host_triple())
+    triple = host_triple() if is_own else f"{machine}-linux-gnu"
+    code, module = codegen.finish(codegen.parse(f'target triple = "{triple}"\n{source}'))
+    return Compiled("core", code, module=module)
+
+
+# For the members of a TVMScript module, which TVM's own pipeline builds.
+
+
+def compile_prim_func(function: Any, cpu: Cpu) -> Compiled:
+    built = tvm.tirx.build(function.with_attr("global_symbol", "kernel"), llvm_target(cpu))
+    code, module = codegen.finish(built)
+    return Compiled("kernel", code, module=module)
+
+
+def instantiate(script: Any, cpu: Cpu) -> Any:
+    return script(tvm.cpu(), llvm_target(cpu))
+
+
+def is_scalar(param: Any) -> bool:
+    return isinstance(param.ty, tvm.ir.PrimType)
+
+
+def is_relax_function(member: object) -> bool:
+    return isinstance(member, tvm.relax.Function)

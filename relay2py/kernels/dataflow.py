@@ -14,10 +14,11 @@ from relay2py.ir import dims, walk
 from relay2py.ir.types import map_dims
 from relay2py.kernels.inline import Stage
 from relay2py.kernels.site import SCHEDULES, Choices, Plan, Site
-from relay2py.kernels.target import Cpu
 from relay2py.ops import OPS, Fusion, attrs_of, kit
 from relay2py.ops.kit import Expr, Tensor, index
 from relay2py.ops.table import deferring, run_rule
+from relay2py.runtime.cpu import Cpu
+from relay2py.runtime.spec import Mode
 
 
 def _safe_floordiv(a: Expr, b: Expr) -> Expr:
@@ -42,10 +43,10 @@ class Dataflow:
     """Applies each operator's compute. With a `cpu`, a scheduled one leaves a plan instead."""
 
     def __init__(
-        self, kernel: ir.Function, level: int, cpu: Cpu | None, choices: Choices | None = None
+        self, kernel: ir.Function, mode: Mode, cpu: Cpu | None, choices: Choices | None = None
     ) -> None:
-        self.kernel, self.level, self.cpu = kernel, level, cpu
-        self.fast_math = level >= 2
+        self.kernel, self.level, self.cpu = kernel, mode.level, cpu
+        self.fast_math = mode.approximates
         self.choices = choices or Choices()
         self._factors = {s.terms[0][0][0]: tirx.Var(str(s), "int64") for s in kernel.symbols}
         self.symbols = list(self._factors.values())

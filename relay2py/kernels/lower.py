@@ -17,12 +17,12 @@ from relay2py.base.dtypes import itemsize
 from relay2py.kernels.dataflow import Dataflow
 from relay2py.kernels.inline import Inliner, Stage, bind_axes, substitute
 from relay2py.kernels.nests import Reduction, write_elements
-from relay2py.kernels.registry import FAULT_PREFIX
 from relay2py.kernels.site import Finish, Plan
 from relay2py.kernels.stages import choose_stored, in_order, is_reduction
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Tensor
 from relay2py.ops.loops import Buffer, Loops, declare
+from relay2py.runtime.spec import FAULT_PREFIX
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from relay2py.ir import TensorType
-from relay2py.kernels.target import Cpu
 from relay2py.ops.kit import Expr, Tensor
 from relay2py.ops.loops import Buffer
+from relay2py.runtime.cpu import Cpu
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class Site:
     level: int
     choices: Choices
     position: int
-    fast_math: bool  # Whether polynomials may stand in for `exp` and the like.
+    fast_math: bool  # Whether Winograd, and polynomials for `exp` and the like, are allowed.
 
     def choose(self, name: str, options: Sequence[T]) -> T:
         """The first option, unless tuning found another to be faster.

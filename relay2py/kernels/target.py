@@ -1,63 +1,32 @@
-"""The CPU that kernels are compiled for."""
+"""What a target's name means, as LLVM knows it."""
 
 from __future__ import annotations
 
 import json
-import os
 import re
-from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any
+from dataclasses import replace
+from functools import cache
 
-import numpy as np
 import tvm
 from tvm.target import codegen
 
-from relay2py.ir import RelayError
+from relay2py.base.errors import RelayError
+from relay2py.runtime.cpu import Cpu, architecture
+from relay2py.runtime.features import FEATURES
+from relay2py.runtime.host import Host
+from relay2py.runtime.jit.targets import HOST_NAMES
 
-_HOST_NAMES = ("", "llvm", "cpu", "host", "native")
 _GPU_NAMES = ("cuda", "nvptx", "nvidia", "rocm", "metal", "vulkan", "opencl", "webgpu", "gpu")
-# Features that a virtual machine may hide from the CPU model that it reports, by NumPy's names.
-_MASKABLE = {"avx2": "AVX2", "fma": "FMA3", "avx512f": "AVX512F", "avx512vnni": "AVX512VNNI"}
-
-
-@dataclass(frozen=True)
-class Cpu:
-    model: str
-    triple: str
-    attrs: tuple[str, ...] = ()
-
-    @cached_property
-    def target(self) -> Any:
-        spec = {"kind": "llvm", "mcpu": self.model, "mtriple": self.triple}
-        return tvm.target.Target({**spec, "mattr": list(self.attrs)} if self.attrs else spec)
-
-    def has(self, feature: str) -> bool:
-        """Whether the CPU has a feature, by its name in LLVM."""
-        return _has(self, feature)
-
-    @property
-    def is_x86(self) -> bool:
-        return self.triple.startswith("x86")
-
-    @property
-    def lanes(self) -> int:
-        """The float32 lanes of a vector register."""
-        return 16 if self.has("avx512f") else 8 if self.has("avx") else 4
-
-    @property
-    def registers(self) -> int:
-        return 16 if self.is_x86 and not self.has("avx512f") else 32
-
-    def __str__(self) -> str:
-        return " ".join([self.model, self.triple, *self.attrs])
 
 
 @cache
-def _has(cpu: Cpu, feature: str) -> bool:
-    if feature.startswith(("avx", "fma", "f16c", "sse")) and not cpu.is_x86:
-        return False
-    return bool(codegen.target_has_features(feature, cpu.target))
+def llvm_target(cpu: Cpu) -> tvm.target.Target:
+    spec = {"kind": "llvm", "mcpu": cpu.model, "mtriple": cpu.triple}
+    return tvm.target.Target({**spec, "mattr": list(cpu.attrs)} if cpu.attrs else spec)
+
+
+def host_triple() -> str:
+    return str(codegen.llvm_get_system_triple())
 
 
 def target_name(target: object) -> str:
@@ -79,55 +48,45 @@ def target_name(target: object) -> str:
             hint="leave the target out to use this machine's CPU",
         )
     if text.split(" ")[0] != "llvm":
-        name = "" if text in _HOST_NAMES else text
+        name = "" if text in HOST_NAMES else text
     else:
         found = dict(re.findall(r"-(mcpu|mtriple|target)=(\S+)", text))
         triple, model = found.get("mtriple", found.get("target")), found.get("mcpu", "")
         model = "" if model == "native" else model
-        name = f"{model or 'generic'}@{triple}" if triple and triple != _host().triple else model
+        name = f"{model or 'generic'}@{triple}" if triple and triple != host_triple() else model
     if name:
-        resolve(name)
+        describe_named(name)
     return name
 
 
-def resolve(name: str = "") -> Cpu:
-    """`name` is "", an LLVM CPU such as "haswell", or one with its triple after an "@"."""
-    return _resolve(name or os.environ.get("RELAY2PY_CPU", ""))
-
-
 @cache
-def _resolve(name: str) -> Cpu:
-    if name in _HOST_NAMES:
-        return _host()
+def describe_named(name: str) -> Cpu:
+    """`name` is an LLVM CPU such as "haswell", or one with its triple after an "@"."""
     model, _, triple = name.partition("@")
-    triple = triple or _host().triple
+    triple = triple or host_triple()
     known = re.fullmatch(r"(x86_64|aarch64|arm64)[\w.-]*", triple) and (
         model == "generic" or codegen.llvm_is_valid_cpu(model, triple)
     )
-    if not known:
+    if not known or architecture(triple) not in FEATURES:
         raise RelayError(
             f"unknown target {name}",
             code="target",
             hint='name a CPU as LLVM does: "x86-64-v3", "znver4", "neoverse-n1@aarch64-linux-gnu"',
         )
-    return Cpu(model, triple)
+    return _with_features(Cpu(model, triple))
 
 
 @cache
-def _host() -> Cpu:
-    cpu = Cpu(str(codegen.llvm_get_system_cpu()), str(codegen.llvm_get_system_triple()))
-    return Cpu(cpu.model, cpu.triple, tuple(f"-{feature}" for feature in _lacking(cpu)))
+def describe_host(host: Host) -> Cpu:
+    """The model only says how to tune: a virtual machine can have less than it, or more."""
+    model = _with_features(Cpu(str(codegen.llvm_get_system_cpu()), host_triple()))
+    # What is taken away comes last, and takes with it whatever stands on it.
+    attrs = [f"+{name}" for name in host.features if not model.has(name)]
+    attrs += [f"-{name}" for name in model.features if name not in host.features]
+    own = replace(model, attrs=tuple(attrs), l1_bytes=host.l1_bytes, l2_bytes=host.l2_bytes)
+    return _with_features(own)
 
 
-def _lacking(cpu: Cpu) -> list[str]:
-    present = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
-    return [ours for ours, theirs in _MASKABLE.items() if cpu.has(ours) and not present.get(theirs)]
-
-
-@cache
-def require_runnable(cpu: Cpu) -> None:
-    """Refuse code that would end this process with an illegal instruction."""
-    foreign = cpu.is_x86 != _host().is_x86
-    if foreign or _lacking(cpu):
-        lacks = f"is no {cpu.triple}" if foreign else f"lacks {', '.join(_lacking(cpu))}"
-        raise RelayError(f"cannot run kernels for {cpu.model}: this CPU {lacks}", code="target")
+def _with_features(cpu: Cpu) -> Cpu:
+    present = set(map(str, codegen.llvm_get_cpu_features(llvm_target(cpu))))
+    return replace(cpu, features=tuple(n for n in FEATURES[cpu.architecture] if n in present))

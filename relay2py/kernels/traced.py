@@ -23,6 +23,7 @@ from relay2py.kernels.lower import Lowered
 from relay2py.kernels.shield import shield
 from relay2py.kernels.stages import in_order, is_reduction
 from relay2py.ops.kit import Expr, dtype_of
+from relay2py.runtime.spec import Mode
 
 # TVM inlines a stage once for each use, which is exponential in the length of a chain.
 MAX_STAGES = 16
@@ -46,9 +47,9 @@ class Unsuitable(Exception):
     """MetaSchedule must leave a kernel alone. The message says why."""
 
 
-def workload(kernel: ir.Function, level: int) -> Any:
+def workload(kernel: ir.Function, mode: Mode) -> Any:
     """The IRModule that MetaSchedule searches, and that its traces apply to."""
-    flow = Dataflow(kernel, level, cpu=None)
+    flow = Dataflow(kernel, mode, cpu=None)
     stages = _computed_stages(flow)
     function = te.create_prim_func([*flow.inputs, *flow.outputs])
     written = [expr for stage in stages for expr in _expressions(stage.op)]
@@ -112,8 +113,8 @@ def trace_text(trace: Any) -> str:
     return json.dumps(trace.as_json(), default=lambda number: number.value)
 
 
-def lower_trace(kernel: ir.Function, level: int, trace: str) -> Lowered:
-    schedule = s_tir.Schedule(workload(kernel, level))
+def lower_trace(kernel: ir.Function, mode: Mode, trace: str) -> Lowered:
+    schedule = s_tir.Schedule(workload(kernel, mode))
     s_tir.schedule.Trace.apply_json_to_schedule(json.loads(trace), schedule)
     module = schedule.mod
     for name in _TO_LOOPS:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, TypeAlias
 
-from tvm import ir, te, tirx
+from tvm import te, tirx
 
 from relay2py.base.dtypes import itemsize
 from relay2py.ir import TensorType
@@ -21,8 +21,7 @@ from relay2py.ops.kit import Expr, Extent, Tensor, const, dtype_of, index, scala
 Buffer: TypeAlias = Any
 Stmt: TypeAlias = Any
 
-STACK_BYTES = 32 * 1024  # A larger buffer comes from TVM's per-thread workspace.
-PROBED_BYTES = 256 << 20
+STACK_BYTES = 32 * 1024  # A larger buffer comes from the runtime's pool.
 PARALLEL_WORK = 20_000  # Roughly in cycles: less is done before another thread would wake.
 
 
@@ -64,23 +63,8 @@ class Loops:
         on_stack = stack or (static and math.prod(shape) * itemsize(dtype) <= STACK_BYTES)
         buffer = declare(shape, dtype, name, scope="local" if on_stack else "global")
         keep = {"disable_lower_builtin": tirx.const(1, "int32")} if on_stack else {}
-        if not on_stack:
-            self._require_memory(math.prod(shape) * itemsize(dtype))
         self.add(tirx.AllocBuffer(buffer, annotations=keep))
         return buffer
-
-    def _require_memory(self, size: Extent) -> None:
-        """Try a large allocation first: where TVM's workspace fails, it ends the process."""
-        if isinstance(size, int) and size < PROBED_BYTES:
-            return
-        size = index(min(size, 2**63 - 1)) if isinstance(size, int) else size.astype("int64")
-        with self.when(size >= PROBED_BYTES):
-            block = self.cell(0, "block")
-            where = tirx.address_of(block.value)
-            status = self.cell(tirx.call_extern("int32", "posix_memalign", where, index(64), size))
-            kind, text = ir.StringImm("MemoryError"), ir.StringImm("no room for a workspace")
-            self.add(tirx.AssertStmt(status.value == 0, kind, [text]))
-            self.add(tirx.Evaluate(tirx.call_extern("void", "free", block.value)))
 
     def cell(self, value: Expr, name: str = "cell") -> Cell:
         """A variable. A Python integer makes an int64 one."""

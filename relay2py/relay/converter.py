@@ -12,6 +12,7 @@ from relay2py.relay.build_module import bind
 from relay2py.relay.expr import GlobalVar, as_expr
 from relay2py.relay.function import Function
 from relay2py.relay.module import IRModule, as_module
+from relay2py.runtime import manifest
 from relay2py.runtime.live import compile_source
 
 OUTPUT = "_py_out"
@@ -65,19 +66,12 @@ def to_python(expr: Any, mod: Any = None, target: Any = None) -> ast.Module:
     source = driver.generate(program.checked, weights_folder=None).source
     compile_source(source, "<relay2py>")  # Python's limits on nesting become a RelayError.
     tree = ast.parse(source)
-    value = _python_names(tree).get(program.entry, program.entry) + "()" * program.is_called
+    value = (
+        manifest.parse(source, "<relay2py>").entries[program.entry].name + "()" * program.is_called
+    )
     ending = ast.parse(f"{_SHARE_DEFINITIONS}\n{OUTPUT} = {value}")
     tree.body += ast.increment_lineno(ending, source.count("\n") + 1).body
     return tree
-
-
-def _python_names(tree: ast.Module) -> dict[Any, str]:
-    """The globals that Python knows by another name, from the module's own table of them."""
-    for statement in tree.body:
-        match statement:
-            case ast.Expr(ast.Call(ast.Attribute(attr="export"), [ast.Dict(keys, values)])):
-                return {ast.literal_eval(k): ast.unparse(v) for k, v in zip(keys, values) if k}
-    return {}
 
 
 def run_as_python(expr: Any, mod: Any = None, target: Any = None) -> Any:

@@ -1,11 +1,15 @@
-"""All that a generated module imports. Stored modules depend on every name here."""
+"""All that a generated module imports. Stored modules depend on every name here.
+
+It needs NumPy and `tvm_ffi`. Only `jit/` reaches the compiler, and only on a miss in its cache.
+"""
 
 from math import inf, nan
 
+import relay2py.runtime.pickling  # noqa: F401 (makes entries picklable)
+from relay2py.base.errors import RelayError
 from relay2py.base.version import FORMAT_VERSION
-from relay2py.runtime.buffers import empty
-from relay2py.runtime.program import Program, program_of
-from relay2py.runtime.specs import (
+from relay2py.runtime import core
+from relay2py.runtime.annotations import (
     Fn,
     bf16,
     boolean,
@@ -21,7 +25,10 @@ from relay2py.runtime.specs import (
     u32,
     u64,
 )
-from relay2py.runtime.tensors import broadcast, divide, ints, tensor, truth, view
+from relay2py.runtime.extents import broadcast, divide
+from relay2py.runtime.program import Program, program_of
+from relay2py.runtime.recursion import recursive
+from relay2py.runtime.tensors import Tensor, empty, ints, tensor, view
 from relay2py.runtime.values import Data, Ref
 
 __all__ = [
@@ -30,6 +37,7 @@ __all__ = [
     "Fn",
     "Program",
     "Ref",
+    "RelayError",
     "bf16",
     "boolean",
     "broadcast",
@@ -46,6 +54,7 @@ __all__ = [
     "ints",
     "nan",
     "program_of",
+    "recursive",
     "tensor",
     "truth",
     "u8",
@@ -54,3 +63,9 @@ __all__ = [
     "u64",
     "view",
 ]
+
+
+def truth(condition: Tensor) -> bool:
+    """`bool(tensor)` is always True. The core's own function takes this one's place."""
+    globals()["truth"] = native = core.function("truth")
+    return native(condition)

@@ -5,18 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from relay2py.base.depth import deep_recursion
 from relay2py.base.errors import RelayError, nearest
-from relay2py.kernels import threads
+from relay2py.runtime import tensors, threads
+from relay2py.runtime.annotations import Fn, TensorSpec, kinds_inside, split
 from relay2py.runtime.marshal import convert, to_tensor
-from relay2py.runtime.pickling import reduce_entry
-from relay2py.runtime.specs import Fn, TensorSpec, kinds_inside, split
+from relay2py.runtime.state import State
 from relay2py.runtime.tensors import copy
-
-if TYPE_CHECKING:
-    from relay2py.runtime.program import Program
 
 
 class Entry:
@@ -24,7 +20,7 @@ class Entry:
 
     def __init__(
         self,
-        program: Program,
+        program: State,
         function: Callable[..., Any],
         names: Mapping[str, str] | None = None,
         specs: Sequence[Any] | None = None,
@@ -40,11 +36,11 @@ class Entry:
         """The annotation of each parameter, and then that of the result."""
         if self._given_specs is not None:
             return self._given_specs
-        return list(inspect.get_annotations(self.unchecked, eval_str=True).values())
+        return list(inspect.get_annotations(inspect.unwrap(self.unchecked), eval_str=True).values())
 
     @functools.cached_property
     def _python_names(self) -> list[str]:
-        count, code = len(self.specs) - 1, getattr(self.unchecked, "__code__", None)
+        count, code = len(self.specs) - 1, getattr(inspect.unwrap(self.unchecked), "__code__", None)
         if code is None or code.co_argcount != count:
             return [f"argument {position + 1}" for position in range(count)]
         return list(code.co_varnames[:count])
@@ -83,7 +79,8 @@ class Entry:
                 kind, parts = split(spec)
                 return Entry(program, value, specs=parts) if kind is Fn else value
             address = value.data_ptr()
-            return copy(value) if address in borrowed or address in program.constants else value
+            is_shared = address in borrowed or address in program.constants.addresses
+            return copy(value) if is_shared else value
 
         values = [
             take(arg, spec, name) if type(spec) is TensorSpec else convert(arg, spec, name, take)
@@ -96,21 +93,19 @@ class Entry:
 
     def _run(self, values: list[Any]) -> Any:
         program = self.program
-        if threads.forked_threads:
-            threads.revive()
-        if not program.is_warm:
-            program.warm_up()
+        if not program.handles.is_warm:
+            program.handles.warm_up()
+        if not threads.is_open:
+            threads.open_pool()
+        if not tensors.knows_tvm:
+            tensors.look_for_tvm()
         try:
-            if program.recursive:
-                with deep_recursion():
-                    return self.unchecked(*values)
             return self.unchecked(*values)
         except Exception as error:
             explained = program.explain(error)
             if explained is error:
                 raise
-        # Outside the handler, so that a million frames of runaway recursion are let go.
-        raise explained
+        raise explained  # Outside the handler, so that it is not shown as a second fault.
 
     def _bind(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         title = f"{getattr(self.unchecked, '__name__', 'it')}({', '.join(self.names)})"
@@ -154,9 +149,6 @@ class Entry:
 
         result = parts[-1] if parts else object
         return lambda *args: convert(value(*args), result, f"the result of {name}", take)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return reduce_entry(self)
 
     def __repr__(self) -> str:
         params = ", ".join(f"{name}: {spec!r}" for name, spec in zip(self.names, self.specs))

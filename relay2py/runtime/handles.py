@@ -1,58 +1,107 @@
-"""A module's handles on its kernels."""
+"""A module's handles on its kernels and allocators.
+
+Each stands in the module's globals until the first call. Then the function itself replaces it, so a
+loop looks nothing up.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+from typing import Any, TypeAlias
 
-from relay2py.kernels import registry
-from relay2py.kernels.spec import KernelSpec
-from relay2py.runtime.buffers import Tensor
+from relay2py.runtime import locks, shipped, supply
+from relay2py.runtime.constants import Constants
+from relay2py.runtime.registry import Loaded
+from relay2py.runtime.spec import KernelSpec
+from relay2py.runtime.tensors import Tensor, from_numpy
 
-if TYPE_CHECKING:
-    from relay2py.runtime.program import Program
+Function: TypeAlias = Callable[..., Any]
 
 
-class Kernel:
-    """Stands in a module's globals until the first call, when the function itself replaces it."""
+class Handle:
+    def __init__(self, owner: Handles) -> None:
+        self._owner = owner
+        self.function: Function = self  # Until its owner is warm.
 
-    def __init__(self, program: Program, spec: KernelSpec) -> None:
-        self.program, self.spec = program, spec
-        self.function: Any = None
-        self.registered: Any = None  # The PackedFunc, which `function` is or calls.
-        self._packers: dict[int, Any] = {}
-        self._packed: dict[int, dict[int, tuple[Tensor, Tensor]]] = {}
+    def __call__(self, *args: object) -> Any:
+        self._owner.warm_up()
+        return self.function(*args)
 
-    def __call__(self, *args: Any) -> None:
-        self.program.warm_up()
-        self.function(*args)
 
-    def resolve(self, weight_positions: list[int]) -> Callable[..., None]:
-        """Take what is registered. A weight with no packer registered is passed as it is."""
-        self.function = self.registered = run = registry.lookup(self.spec.name)
-        packers = {
-            i: registry.lookup(registry.packer_name(self.spec.name, i)) for i in weight_positions
-        }
-        self._packers = {i: packer for i, packer in packers.items() if packer is not None}
-        self._packed = {position: {} for position in self._packers}
-        if not self._packers:
-            return run
-        # Integer symbols come before the tensors, and only kernels with symbols have this text.
-        offset = self.spec.text.split("(")[0].count(":")
-        slots = [(offset + i, packed, self._packers[i]) for i, packed in self._packed.items()]
+class Kernel(Handle):
+    def __init__(self, owner: Handles, spec: KernelSpec) -> None:
+        super().__init__(owner)
+        self.spec = spec
+        self.weights: list[tuple[int, Tensor]] = []  # That it may want packed, by position.
 
-        def run_packed(*args: Any) -> None:
-            given = list(args)
-            for slot, packed, packer in slots:
-                found = packed.get(id(given[slot]))
-                given[slot] = found[1] if found else packer(given[slot])
-            run(*given)
 
-        self.function = run_packed
-        return run_packed
+class Handles:
+    def __init__(self, namespace: dict[str, Any], constants: Constants) -> None:
+        self._namespace, self._constants = namespace, constants
+        self.kernels: list[Kernel] = []
+        self._others: dict[Handle, Callable[[], Function]] = {}
+        self.is_warm = False
 
-    def pack(self, position: int, weight: Tensor) -> bool:
-        """Pack a weight for all later calls. False if the kernel takes it as it is."""
-        if position in self._packers:
-            self._packed[position][id(weight)] = weight, self._packers[position](weight)
-        return position in self._packers
+    def add_kernel(self, spec: KernelSpec) -> Kernel:
+        self.kernels.append(Kernel(self, spec))
+        self.is_warm = False
+        return self.kernels[-1]
+
+    def add(self, make: Callable[[], Function]) -> Handle:
+        self._others[handle := Handle(self)] = make
+        self.is_warm = False
+        return handle
+
+    def warm_up(self) -> None:
+        """Compile or load every kernel and pack every weight, as the first call otherwise does."""
+        with locks.loading:
+            if self.is_warm:
+                return
+            positions = {k.spec: [position for position, _ in k.weights] for k in self.kernels}
+            loaded, ready = supply.ensure_loaded(positions), self._shipped_weights()
+            for kernel in self.kernels:
+                kernel.function = self._bound(kernel, loaded[kernel.spec], ready)
+            for handle, make in self._others.items():
+                handle.function = make()
+            for name, value in list(self._namespace.items()):
+                if isinstance(value, Handle):
+                    self._namespace[name] = value.function
+            self.is_warm = True
+
+    def _shipped_weights(self) -> dict[str, Tensor]:
+        """Those that export packed, by `shipped.packed_key`."""
+        digest = supply.shipped_variant().packed if shipped.is_present() else ""
+        arrays = self._constants.open(digest) if digest else {}
+        return {key: from_numpy(array) for key, array in arrays.items()}
+
+    def _bound(self, kernel: Kernel, loaded: Loaded, ready: dict[str, Tensor]) -> Function:
+        """The kernel, taking its weights as they are stored. One with no packer is passed on."""
+        packed: dict[int, dict[int, Tensor]] = {position: {} for position in loaded.packers}
+        for position, weight in kernel.weights:
+            if position in packed:
+                key = shipped.packed_key(kernel.spec, position, self._constants.name_of(weight))
+                is_ready = key in ready and not loaded.is_replacement
+                form = ready[key] if is_ready else loaded.packers[position](weight)
+                packed[position][id(weight)] = form
+                self._constants.page_out(weight)
+        slots = [(position, packed[position], pack) for position, pack in loaded.packers.items()]
+        return _packing(loaded.callable(), slots) if slots else loaded.callable()
+
+
+def _packing(run: Function, slots: Sequence[tuple[int, dict[int, Tensor], Function]]) -> Function:
+    """Each slot has a position, the packed weights by the identity of the stored, and a packer."""
+    symbols: int | None = None  # How many integers come before the tensors.
+
+    def run_packed(*args: object) -> None:
+        nonlocal symbols
+        if symbols is None:
+            symbols = len(list(takewhile(lambda arg: isinstance(arg, int), args)))
+        given = list(args)
+        for position, packed, pack in slots:
+            weight = given[symbols + position]
+            found = packed.get(id(weight))
+            given[symbols + position] = pack(weight) if found is None else found
+        run(*given)
+
+    return run_packed

@@ -14,6 +14,7 @@ import numpy as np
 
 from relay2py.base.errors import RelayError
 from relay2py.runtime.program import GIVEN_FUNCTIONS, GIVEN_WEIGHTS, program_of
+from relay2py.runtime.state import IDENTITY
 
 _numbers = itertools.count(1)
 
@@ -38,11 +39,15 @@ def load_source(
 ) -> ModuleType:
     """`identity` is that of the module in another process that this one is a copy of."""
     module = ModuleType(name)
-    vars(module)["__identity__"] = identity or os.urandom(16).hex()
+    vars(module)[IDENTITY] = identity or os.urandom(16).hex()
     module.__file__ = filename = f"<relay2py {next(_numbers)}>/{name}.py"
     vars(module).update({GIVEN_WEIGHTS: weights, "__source__": source})
     vars(module)[GIVEN_FUNCTIONS] = functions or {}
-    exec(compile_source(source, filename), vars(module))
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    try:
+        exec(compile_source(source, filename), vars(module))
+    except BaseException:
+        del linecache.cache[filename]
+        raise
     weakref.finalize(program_of(module), linecache.cache.pop, filename, None)
     return module

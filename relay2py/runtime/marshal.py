@@ -6,14 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tvm
 import tvm_ffi
 
 from relay2py.base.dtypes import DTYPES, numpy_dtype
 from relay2py.base.errors import RelayError
-from relay2py.runtime.buffers import Tensor
-from relay2py.runtime.specs import Fn, TensorSpec, describe, is_data_type, split
-from relay2py.runtime.tensors import from_numpy
+from relay2py.runtime.annotations import Fn, TensorSpec, describe, is_data_type, split
+from relay2py.runtime.tensors import Tensor, from_numpy
 from relay2py.runtime.values import Data, Ref
 
 _CPU_DEVICES = (1, 3)  # DLPack's plain and pinned host memory.
@@ -63,7 +61,7 @@ def _from_dlpack(value: Any, name: str) -> Any:
     try:
         if value.__dlpack_device__()[0] not in _CPU_DEVICES:
             raise BufferError("relay2py runs on the CPU only")
-        tensor = value if isinstance(value, tvm.runtime.Tensor) else tvm_ffi.from_dlpack(value)
+        tensor = value if isinstance(value, tvm_ffi.Tensor) else tvm_ffi.from_dlpack(value)
         if tensor.is_contiguous() and 0 not in tensor.shape:
             return tensor
         if 0 in tensor.shape:

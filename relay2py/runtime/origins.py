@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 import linecache
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
+
+from relay2py.base.errors import RelayError
+from relay2py.runtime import manifest
 
 
 class Operator(NamedTuple):
@@ -31,18 +33,15 @@ class Origins:
     @cached_property
     def _ordinals(self) -> dict[tuple[str, int], int]:
         try:
-            tree = ast.parse("".join(linecache.getlines(self._filename)))
-        except SyntaxError:
+            found = manifest.parse("".join(linecache.getlines(self._filename)), self._filename)
+        except RelayError:  # There is no text, or no longer the module's.
             return {}
-        lines = defaultdict(list)
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Call) and getattr(node.func, "id", None) in self.calls:
-                lines[node.func.id].append(node.lineno)  # type: ignore[attr-defined]
         return {
-            (wrapper, line): ordinal
-            for wrapper, found in lines.items()
-            if len(found) == len(self.calls[wrapper])
-            for ordinal, line in enumerate(sorted(found))
+            (name, line): ordinal
+            for name, wrapper in found.wrappers.items()
+            if len(wrapper.calls) == len(self.calls.get(name, ()))
+            for ordinal, lines in enumerate(wrapper.calls)
+            for line in lines
         }
 
     def ordinal(self, wrapper: str, line: int) -> int | None:

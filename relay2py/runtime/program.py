@@ -1,41 +1,28 @@
-"""The state of one generated module: its weights, kernels and origins."""
+"""What a generated module calls to describe itself as it is imported."""
 
 from __future__ import annotations
 
-import base64
-import os
-import re
-import traceback
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from relay2py.base.depth import MAX_FRAMES
-from relay2py.base.dtypes import numpy_dtype
 from relay2py.base.errors import RelayError
-from relay2py.base.places import Place, Source
-from relay2py.base.version import require_format
-from relay2py.kernels import jit, target, threads
-from relay2py.kernels.registry import FAULT_PREFIX
-from relay2py.kernels.spec import KernelSpec
-from relay2py.runtime import pickling, shutdown
-from relay2py.runtime.buffers import Tensor
+from relay2py.runtime import tensors
 from relay2py.runtime.entry import Entry
 from relay2py.runtime.foreign import Importer
-from relay2py.runtime.handles import Kernel
+from relay2py.runtime.format1 import with_deep_recursion
+from relay2py.runtime.handles import Handle, Kernel
 from relay2py.runtime.origins import Origins
-from relay2py.runtime.tensors import from_numpy
-from relay2py.weights.memory import release_pages
-from relay2py.weights.stored import open_stored
+from relay2py.runtime.settings import Settings
+from relay2py.runtime.spec import KernelSpec
+from relay2py.runtime.state import State
+from relay2py.runtime.tensors import Shape, Tensor
 
 GIVEN_WEIGHTS = "__weights__"  # A module that was never written to disk finds its weights here.
 GIVEN_FUNCTIONS = "__functions__"  # And here the Python functions that it calls.
 _PROGRAM = "__relay2py__"
-
-shutdown.settle_at_exit(pickling.programs)
 
 
 def program_of(module: ModuleType) -> Program:
@@ -44,71 +31,50 @@ def program_of(module: ModuleType) -> Program:
     return getattr(module, _PROGRAM)
 
 
-class Program:
-    def __init__(self, namespace: dict[str, Any], *, format: int, **settings: Any) -> None:
-        require_format(format, namespace.get("__file__", "this module"))
-        threads.configure()
-        self.namespace = namespace
-        self.source = Source(settings.get("source", ""))
-        self.level: int = settings["level"]
-        self.target: str = settings.get("target", "")
-        self.recursive: bool = settings.get("recursive", False)
-        self.settings = settings
-        self.kernels: dict[str, Kernel] = {}  # By registered name.
-        self.weights: dict[str, Tensor] = {}
-        self.constants: set[int] = set()  # Their addresses: a caller gets copies.
-        self.origins = Origins((), "")
-        self.is_warm = False
-        self.on_keep: Callable[[str, Any], None] | None = None
-        self._mapped: dict[str, np.ndarray] = {}
-        self._packed: Sequence[tuple[Kernel, int, Tensor]] = ()
+class Program(State):
+    """Stored modules call these methods, so each must keep its signature and its meaning."""
+
+    def __init__(self, namespace: dict[str, Any], **settings: Any) -> None:
+        super().__init__(namespace, Settings.of(settings, namespace.get("__file__", "this module")))
         self.importer = Importer(self, namespace.pop(GIVEN_FUNCTIONS, {}))
-        self.path = os.path.abspath(namespace.get("__file__", ""))
-        self.identity = pickling.identify(self)
+        self.on_keep: Callable[[str, Any], None] | None = None
+        self.kernel_of: dict[str, Kernel] = {}  # By the name of its wrapper.
         namespace[_PROGRAM] = self
 
-    # What generated code calls as it is imported.
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        return self.constants.weights
+
+    @property
+    def kernels(self) -> dict[str, Kernel]:
+        """By registered name."""
+        return {kernel.spec.name: kernel for kernel in self.handles.kernels}
 
     def load_weights(self, folder: str, *, digest: str) -> dict[str, Tensor]:
-        arrays = self.namespace.pop(GIVEN_WEIGHTS, None)
-        if arrays is None:
-            path = Path(self.namespace["__file__"]).parent / folder / digest
-            if not path.is_dir():
-                message = f"the weights of this module are missing: there is no folder {path}"
-                hint = f"keep {folder} beside the module, as it was converted with it"
-                raise RelayError(message, code="weights", hint=hint)
-            arrays = self._mapped = open_stored(path)
-        self.weights = {name: self._own(array) for name, array in arrays.items()}
-        return self.weights
+        if GIVEN_WEIGHTS in self.namespace:
+            return self.constants.take_weights(self.namespace.pop(GIVEN_WEIGHTS))
+        return self.constants.map_weights(Path(self.path).parent / folder, digest)
+
+    def constant(self, values: object, dtype: str, shape: Shape | None = None) -> Tensor:
+        """`values` are nested lists, or little-endian bytes in base 64."""
+        return self.constants.literal(values, dtype, shape)
 
     def import_function(self, module: str, name: str) -> Callable[..., Any]:
         """Calls take the inputs, `returns` to check the result against, `line` and `attrs`."""
         return self.importer.load(module, name)
 
-    def constant(self, values: Any, dtype: str, shape: tuple[int, ...] | None = None) -> Tensor:
-        """`values` are nested lists, or little-endian bytes in base 64."""
-        element = numpy_dtype(dtype)
-        if isinstance(values, str):
-            array = np.frombuffer(base64.b64decode(values), element)
-        else:
-            array = np.array(values, element)
-        return self._own(array if shape is None else array.reshape(shape))
-
-    def _own(self, array: np.ndarray) -> Tensor:
-        tensor = from_numpy(array)
-        self.constants.add(tensor.data_ptr())
-        return tensor
-
     def entry(self, function: Any = None, *, names: Mapping[str, str] | None = None) -> Any:
         """Decorates a global. `names` has the Relay names that Python cannot spell."""
         if function is None:
-            return lambda function: Entry(self, function, names)
-        return Entry(self, function)
+            return partial(self.entry, names=names)
+        if self.settings.recursive:
+            function = with_deep_recursion(function)
+        return Entry(self, function, names)
 
-    def export(self, values: Mapping[str, Any]) -> None:
+    def export(self, values: Mapping[str, object]) -> None:
         """Make attributes of the module under names that its own code cannot use."""
 
-        def lookup(name: str) -> Any:
+        def lookup(name: str) -> object:
             if name not in values:
                 raise AttributeError(f"the module has no attribute {name!r}")
             return values[name]
@@ -116,65 +82,30 @@ class Program:
         self.namespace["__getattr__"] = lookup
 
     def kernel(self, name: str, text: str) -> Kernel:
-        self.kernels[name] = Kernel(self, KernelSpec(name, text, self.level))
-        return self.kernels[name]
+        return self.handles.add_kernel(KernelSpec(name, text, self.settings.mode))
+
+    def allocator(self, shape: Shape, dtype: str) -> Handle:
+        """A function that gives a new, uninitialised tensor of one type."""
+        return self.handles.add(partial(tensors.allocator, shape, dtype))
 
     def describe(
         self, origins: Sequence[Sequence], packed: Sequence[tuple[Kernel, int, Tensor]] = ()
     ) -> None:
         """`packed` lists the weights that a kernel may want in a form of its own, by position."""
         self.origins = Origins(origins, self.namespace.get("__file__", ""))
-        self._packed = packed
-
-    # What it calls as it runs.
+        for kernel, position, weight in packed:
+            if isinstance(kernel, Kernel):  # An edit may have put a Python function there.
+                kernel.weights.append((position, weight))
+        for wrapper in self.origins.calls:
+            code = getattr(self.namespace.get(wrapper), "__code__", None)
+            for used in map(self.namespace.get, code.co_names if code else ()):
+                if isinstance(used, Kernel):
+                    self.kernel_of[wrapper] = used
 
     def warm_up(self) -> None:
         """Compile or load every kernel and pack every weight, as the first call otherwise does."""
-        with jit.lock:
-            if self.is_warm:
-                return
-            specs = [kernel.spec for kernel in self.kernels.values()]
-            jit.ensure_registered(specs, target.resolve(self.target))
-            positions: dict[Kernel, list[int]] = {kernel: [] for kernel in self.kernels.values()}
-            for kernel, position, _ in self._packed:
-                positions[kernel].append(position)
-            for name, value in list(self.namespace.items()):
-                if isinstance(value, Kernel):
-                    self.namespace[name] = value.resolve(positions[value])
-            mapped = {id(self.weights[name]): array for name, array in self._mapped.items()}
-            for kernel, position, weight in self._packed:
-                if kernel.pack(position, weight) and id(weight) in mapped:
-                    release_pages(mapped[id(weight)])
-            self.is_warm = True
+        self.handles.warm_up()
 
-    def keep(self, key: str, value: Any) -> None:
+    def keep(self, key: str, value: object) -> None:
         if self.on_keep is not None:
             self.on_keep(key, value)
-
-    def error(self, message: str, line: int | None = None, /, **extents: int) -> RelayError:
-        if extents:
-            message += ", where " + ", ".join(f"{name} = {n}" for name, n in extents.items())
-        return RelayError(message, Place(self.source, line), code="run")
-
-    def explain(self, error: Exception) -> Exception:
-        """A RelayError with its Relay line for what a kernel or the stack refused; else `error`."""
-        if isinstance(error, RecursionError) and self.recursive:
-            return self.error(f"the recursion is more than {MAX_FRAMES:,} calls deep; does it end?")
-        frames = list(traceback.walk_tb(error.__traceback__))
-        ours = [(f.f_code.co_name, line) for f, line in frames if f.f_globals is self.namespace]
-        if len(ours) < 2 or ours[-1][0] not in self.origins.calls:
-            return error
-        operators = self.origins.at(ours[-1][0], ours[-2][1])
-        if fault := re.search(f"{FAULT_PREFIX}([0-9]+) (.*)", str(error)):
-            operator, message = operators[int(fault[1])], fault[2]
-        elif isinstance(error, RelayError):
-            operator, message = operators[0], error.message
-        elif isinstance(error, MemoryError) or "bad_alloc" in str(error):
-            operator, message = operators[0], "there is not enough memory"
-        elif isinstance(error, ValueError | TypeError) and "ismatch" in str(error):
-            operator, message = operators[0], f"its inputs do not fit: {error}"
-        else:
-            error.add_note(f"in {operators[0].op}, {self.source.name}:{operators[0].line or '?'}")
-            return error
-        explained = self.error(f"{operator.op}: {message}", operator.line)
-        return explained.with_traceback(error.__traceback__)

@@ -1,49 +1,60 @@
 """Letting the process exit while daemon threads run kernels.
 
 Once Python is shutting down it ends any thread that asks for its lock back, and if that thread is
-returning from TVM the process aborts. So at exit kernels start to keep the lock, and those that
-have already given it up are waited for. No thread is stopped, and a call costs nothing more.
+returning from a PackedFunc the process aborts. So at exit kernels start to keep the lock, and those
+that have already given it up are waited for. No thread is stopped.
 """
 
 from __future__ import annotations
 
 import atexit
-import sys
+import os
 import threading
 import time
-from collections.abc import Iterable
-from types import FrameType
-from typing import Any
+import weakref
+from collections.abc import Callable
 
-import tvm
 import tvm_ffi
 
-from relay2py.kernels import jit
+from relay2py.runtime import ffi, locks
 
 POLL_SECONDS = 0.002
-_CALLERS = ("relay2py.runtime.handles", "tvm.runtime._tensor")
+COPY_SECONDS = 0.1  # For a copy by one of TVM's own tensors, which does not say when it is done.
+
+_calls: set[object] = set()  # A token for each that may have given up the lock.
+_functions: weakref.WeakKeyDictionary[object, tvm_ffi.Function] = weakref.WeakKeyDictionary()
+_is_exiting = False
 
 
-def settle_at_exit(programs: Iterable[Any]) -> None:
-    """`programs` is read when the process exits."""
-    atexit.register(_settle, programs)
+def awaited(function: tvm_ffi.Function) -> Callable[..., None]:
+    """`function`, such that the process does not exit in the middle of it."""
+
+    def call(*args: object) -> None:
+        token = object()
+        try:
+            _calls.add(token)
+            function(*args)
+        finally:
+            _calls.discard(token)
+
+    function.release_gil = not _is_exiting
+    _functions[call] = function
+    return call
 
 
-def _settle(programs: Iterable[Any]) -> None:
+@atexit.register
+def _settle() -> None:
+    global _is_exiting
     if not any(thread.daemon for thread in threading.enumerate()):
         return
-    jit.lock.acquire()  # For good: only this thread may still compile.
-    alive = list(programs)
-    kernels = [kernel.registered for program in alive for kernel in program.kernels.values()]
-    for function in (*kernels, *vars(tvm.runtime._ffi_api).values()):  # The latter copy tensors.
-        if isinstance(function, tvm_ffi.Function):
-            function.release_gil = False
-    modules = {id(program.namespace) for program in alive}
-    for thread, frame in sys._current_frames().items():
-        if id(frame.f_globals) in modules or frame.f_globals.get("__name__") in _CALLERS:
-            _wait_to_leave(thread, frame, frame.f_lasti)
-
-
-def _wait_to_leave(thread: int, frame: FrameType, instruction: int) -> None:
-    while sys._current_frames().get(thread) is frame and frame.f_lasti == instruction:
+    locks.loading.acquire()  # For good: only this thread may still compile.
+    _is_exiting, copies = True, ffi.tvm_copy_functions()
+    for function in (*_functions.values(), *copies):
+        function.release_gil = False
+    running = set(_calls)
+    time.sleep(COPY_SECONDS if copies else 0)
+    while running & _calls:
         time.sleep(POLL_SECONDS)
+
+
+os.register_at_fork(after_in_child=_calls.clear)

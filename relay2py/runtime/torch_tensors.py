@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from relay2py.base.extras import import_extra
-from relay2py.runtime.buffers import Tensor
+from relay2py.runtime.tensors import Tensor
 
 torch = import_extra("torch", "working with PyTorch's tensors")
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar
+
+from relay2py.runtime import state
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,7 @@ class Data:
         return ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from relay2py.runtime.pickling import reduce_data
-
-        return reduce_data(self)
+        return rebuild, (_rows(self),)
 
     def __repr__(self) -> str:
         return _show(self, depth=8)
@@ -58,3 +59,51 @@ class Ref:
 
     def __repr__(self) -> str:
         return f"Ref({_show(self.value, depth=2)})"
+
+
+def _rows(root: Data) -> list[tuple[Any, Any]]:
+    """A value as a flat list, fields first, since pickle would recurse along a long Relay list."""
+    rows: list[tuple[Any, Any]] = []
+    row_of: dict[int, int] = {}
+    kinds: dict[type, Any] = {tuple: tuple}
+    pending: list[Any] = [root]
+    while pending:
+        value = pending[-1]
+        fields = value.fields if isinstance(value, Data) else value if type(value) is tuple else ()
+        if waiting := [field for field in fields if id(field) not in row_of]:
+            pending += waiting
+        elif id(pending.pop()) not in row_of:
+            row_of[id(value)] = len(rows)
+            if isinstance(value, Data) and type(value) not in kinds:
+                kinds[type(value)] = _describe(type(value))
+            kind = kinds.get(type(value))
+            rows.append((kind, [row_of[id(field)] for field in fields] if kind else value))
+    return rows
+
+
+def _describe(constructor: type[Data]) -> tuple[str, str, int]:
+    name = constructor.__name__
+    homes = (p.identity for p in list(state.every) if p.namespace.get(name) is constructor)
+    return next(homes, getattr(constructor, "home", "")), name, constructor.tag
+
+
+def rebuild(rows: list[tuple[Any, Any]]) -> Data:
+    values: list[Any] = []
+    for kind, content in rows:
+        if kind is None:
+            values.append(content)
+        else:
+            fields = tuple([values[row] for row in content])
+            values.append(fields if kind is tuple else _constructor(*kind)(*fields))
+    return values[-1]
+
+
+def _constructor(identity: str, name: str, tag: int) -> type[Data]:
+    program = state.by_identity.get(identity)
+    return program.namespace[name] if program else _stray_constructor(identity, name, tag)
+
+
+@cache
+def _stray_constructor(identity: str, name: str, tag: int) -> type[Data]:
+    """For a value that arrives without its module. Functions take constructors by name."""
+    return type(name, (Data,), {"tag": tag, "home": identity})

@@ -16,13 +16,12 @@ import tvm_ffi
 import relay2py
 from relay2py.base.nested import flatten
 from relay2py.base.pyfuncs import run_file
-from relay2py.base.version import SIGNATURE
 from relay2py.ir import RelayError, nearest
-from relay2py.runtime import program_of
+from relay2py.runtime import manifest, program_of
+from relay2py.runtime.annotations import TensorSpec, split
 from relay2py.runtime.entry import Entry
 from relay2py.runtime.live import load_source
 from relay2py.runtime.marshal import to_tensor
-from relay2py.runtime.specs import TensorSpec, split
 from relay2py.runtime.tensors import as_numpy, copy
 from relay2py.runtime.torch_tensors import to_torch, torch
 
@@ -170,10 +169,8 @@ def restore(version: int, entry: str, stored: list[dict[str, Any]]) -> Variants:
 
 def as_module(source: Any, params: Any, options: dict[str, Any]) -> ModuleType:
     """A generated module: `source` itself, the file that it names, or what it compiles to."""
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    is_file = path is not None and path.suffix == ".py" and path.is_file()
-    if path and is_file and path.read_bytes().startswith(SIGNATURE.encode()):
-        source = run_file(path)
+    if isinstance(source, str | os.PathLike) and manifest.is_module(Path(source)):
+        source = run_file(Path(source))
     if not isinstance(source, ModuleType):
         return relay2py.compile(source, params, **options)
     if params is not None or options:

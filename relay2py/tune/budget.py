@@ -12,8 +12,8 @@ from typing import Any
 
 from relay2py import driver, ir
 from relay2py.base.extras import missing_extra
-from relay2py.debug.case import Case, Inputs
-from relay2py.kernels import cache, records, target
+from relay2py.harness.case import Case, Inputs
+from relay2py.runtime.jit import records, targets
 from relay2py.tune.report import Report
 from relay2py.tune.workloads import case_for, find_workloads
 
@@ -58,10 +58,10 @@ def tune_case(case: Case, seconds: float, runner: Any = None, trials: int | None
     from relay2py.tune.tuner import Settings, Tuner
 
     _check_arguments(case, seconds, runner, trials)
-    records.prepare(cache.folder())
+    records.prepare()
     deadline, options = start + seconds, case.checked.options
     timer = local_timer if runner is None else runner_timer(runner, deadline)
-    cpu = target.resolve(target.target_name(options.target))
+    cpu = targets.resolve(options.mode.target)
     settings = Settings(cpu, timer, deadline, options.seed, trials)
     tuners = [Tuner(workload, settings) for workload in find_workloads(case, deadline)]
     turns = []

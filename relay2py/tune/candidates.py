@@ -8,16 +8,15 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-import tvm
 
 from relay2py import ir
-from relay2py.kernels import cache, registry
 from relay2py.kernels.compiler import assemble, lower_kernel
 from relay2py.kernels.lower import Lowered
-from relay2py.kernels.records import UNTUNED, Tuning
-from relay2py.kernels.target import Cpu
-from relay2py.runtime.buffers import Tensor
-from relay2py.runtime.tensors import as_numpy
+from relay2py.runtime import registry
+from relay2py.runtime.cpu import Cpu
+from relay2py.runtime.jit import kernels
+from relay2py.runtime.jit.records import UNTUNED, Tuning
+from relay2py.runtime.tensors import Tensor, as_numpy, copy_of_array
 from relay2py.tune.workloads import Workload
 
 # As shares of the largest result. Winograd's own error is about 1e-5.
@@ -30,17 +29,18 @@ class Candidate:
     def __init__(self, workload: Workload, kernel: ir.Function, cpu: Cpu, tuning: Tuning) -> None:
         self.workload, self.cpu, self.tuning = workload, cpu, tuning
         self._kernel = kernel
-        cached = cache.read(cache.key_of(workload.spec, cpu, tuning)) if tuning == UNTUNED else None
-        self.compiled = cached or assemble(self.lowered, cpu)
-        self.run, self._packers = registry.load(self.compiled)
+        cached = kernels.cached(workload.spec, cpu, tuning) if tuning == UNTUNED else None
+        self.compiled = cached or assemble(workload.spec.name, kernel, self.lowered, cpu)
+        loaded = registry.load(self.compiled)
+        self.run, self._packers = loaded.callable(), loaded.packers
 
     @cached_property
     def lowered(self) -> Lowered:
-        return lower_kernel(self._kernel, self.workload.spec.level, self.cpu, self.tuning)
+        return lower_kernel(self._kernel, self.workload.spec.mode, self.cpu, self.tuning)
 
     def tensors(self, inputs: Sequence[np.ndarray]) -> list[Tensor]:
         """The kernel's inputs, with weights packed, and then room for its outputs."""
-        tensors = [aligned_copy(array) for array in (*inputs, *self.workload.outputs)]
+        tensors = [copy_of_array(array) for array in (*inputs, *self.workload.outputs)]
         for position, packer in self._packers.items():
             tensors[position] = packer(tensors[position])
         return tensors
@@ -52,12 +52,6 @@ class Candidate:
             output.reshape(-1).view("uint8")[:] = _UNWRITTEN
         self.run(*self.workload.extents, *tensors)
         return outputs
-
-
-def aligned_copy(array: np.ndarray) -> Tensor:
-    tensor = tvm.runtime.empty(array.shape, array.dtype.name)
-    as_numpy(tensor)[...] = array
-    return tensor
 
 
 class Reference:

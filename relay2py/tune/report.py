@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from relay2py.debug.tables import table
+from relay2py.harness.tables import table
 
 
 @dataclass

@@ -10,10 +10,12 @@ from tvm.s_tir import meta_schedule as ms
 
 from relay2py import ir
 from relay2py.kernels.dataflow import Dataflow
-from relay2py.kernels.records import Tuning
 from relay2py.kernels.site import Choices
-from relay2py.kernels.target import Cpu
 from relay2py.kernels.traced import trace_text
+from relay2py.runtime.cpu import Cpu
+from relay2py.runtime.jit.records import Tuning
+from relay2py.runtime.spec import Mode
+from relay2py.runtime.threads import thread_count
 from relay2py.tune.contest import Verdict
 
 # It is sent None for a candidate that was wrong, or that could not be built or run.
@@ -24,8 +26,8 @@ MAX_TRACES = 256
 POPULATION = 32  # A sixteenth of TVM's, whose one generation can outlast a whole budget.
 
 
-def choices_of(kernel: ir.Function, level: int, cpu: Cpu, picks: dict[str, str]) -> Choices:
-    return Dataflow(kernel, level, cpu, Choices(dict(picks))).choices
+def choices_of(kernel: ir.Function, mode: Mode, cpu: Cpu, picks: dict[str, str]) -> Choices:
+    return Dataflow(kernel, mode, cpu, Choices(dict(picks))).choices
 
 
 def departures(choices: Choices) -> dict[str, str]:
@@ -33,12 +35,12 @@ def departures(choices: Choices) -> dict[str, str]:
     return {key: name for key, name in choices.taken.items() if name != choices.offered[key][0]}
 
 
-def descend(kernel: ir.Function, level: int, cpu: Cpu, start: Tuning) -> Search:
+def descend(kernel: ir.Function, mode: Mode, cpu: Cpu, start: Tuning) -> Search:
     """Coordinate descent: change one choice of the best so far, until no change helps.
 
     Schedules list their options best first, so every choice's second option comes before any third.
     """
-    best = choices_of(kernel, level, cpu, dict(start.picks))
+    best = choices_of(kernel, mode, cpu, dict(start.picks))
     seen = {_tuning(best)}
     while True:
         moves = [
@@ -49,7 +51,7 @@ def descend(kernel: ir.Function, level: int, cpu: Cpu, start: Tuning) -> Search:
         ]
         for _, key, name in sorted(moves, key=lambda move: move[0]):
             # Choices that were left to their defaults follow the change.
-            changed = choices_of(kernel, level, cpu, {**departures(best), key: name})
+            changed = choices_of(kernel, mode, cpu, {**departures(best), key: name})
             if _tuning(changed) in seen:
                 continue
             seen.add(_tuning(changed))
@@ -109,7 +111,3 @@ def _context(workload: Any, seed: int) -> Any:
     context = ms._ffi_api.TuneContext(workload, target, space, strategy, "main", 1, state, log)
     ms._ffi_api.TuneContextInitialize(context)
     return context
-
-
-def thread_count() -> int:
-    return tvm.runtime.num_threads()

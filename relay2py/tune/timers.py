@@ -16,8 +16,8 @@ from tvm import IRModule, tirx
 from tvm.s_tir import meta_schedule as ms
 
 from relay2py.kernels import codegen
-from relay2py.runtime.tensors import as_numpy
-from relay2py.tune.candidates import Candidate, aligned_copy
+from relay2py.runtime.tensors import as_numpy, copy_of_array
+from relay2py.tune.candidates import Candidate
 
 # Given positions among the candidates, it times them in that order, in seconds for one call.
 Measure: TypeAlias = Callable[[Sequence[int]], list[float]]
@@ -57,7 +57,7 @@ def rotation(candidate: Candidate) -> list[list[Any]]:
     size = sum(weight.nbytes for weight in weights.values())
     copies = min(min(workload.model_bytes, ROTATED_BYTES) // size, MAX_COPIES) if size else 1
     others = [
-        [aligned_copy(weights[i]) if i in weights else tensor for i, tensor in enumerate(tensors)]
+        [copy_of_array(weights[i]) if i in weights else tensor for i, tensor in enumerate(tensors)]
         for _ in range(copies - 1)
     ]
     return [[*workload.extents, *each] for each in (tensors, *others)]

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import tvm_ffi
-
 from relay2py import ir
-from relay2py.kernels import cache, jit, records, registry, traced
+from relay2py.kernels import traced
 from relay2py.kernels.compiler import read_kernel
 from relay2py.kernels.dataflow import Dataflow
-from relay2py.kernels.records import UNTUNED, Tuning
-from relay2py.kernels.target import Cpu
+from relay2py.runtime import locks, registry
+from relay2py.runtime.cpu import Cpu
+from relay2py.runtime.jit import cache, kernels, records
+from relay2py.runtime.jit.records import UNTUNED, Tuning
 from relay2py.tune import searches
 from relay2py.tune.candidates import Candidate, Reference
 from relay2py.tune.contest import HOLDER, Verdict, contest
@@ -38,7 +38,7 @@ class Tuner:
     def __init__(self, workload: Workload, settings: Settings) -> None:
         self.workload, self.settings, self.spec = workload, settings, workload.spec
         self.report = KernelReport(workload.name, self.spec.name, workload.share, workload.extents)
-        self.path = records.path_of(cache.folder(), self.spec, settings.cpu)
+        self.path = records.path_of(self.spec, settings.cpu)
 
     def steps(self) -> Iterator[None]:
         """Yields after each candidate. What is kept is on disk by then."""
@@ -50,7 +50,7 @@ class Tuner:
             self.report.note = f"{self.path} is left as it is: {reason}"
 
     def _steps(self) -> Iterator[None]:
-        self.kernel, recorded = read_kernel(self.spec), cache.read_record(self.path)
+        self.kernel, recorded = read_kernel(self.spec), records.read(self.path)
         search, is_ours = self._search(recorded)
         tuning = self._next(search, None)
         self.best = self._build(UNTUNED)
@@ -67,13 +67,13 @@ class Tuner:
 
     def _search(self, recorded: Tuning) -> tuple[searches.Search, bool]:
         """The search, and whether it is among our own schedules."""
-        level, cpu = self.spec.level, self.settings.cpu
-        flow = Dataflow(self.kernel, level, cpu)
+        mode, cpu = self.spec.mode, self.settings.cpu
+        flow = Dataflow(self.kernel, mode, cpu)
         if not flow.plans:
-            return searches.evolve(traced.workload(self.kernel, level), self.settings.seed), False
+            return searches.evolve(traced.workload(self.kernel, mode), self.settings.seed), False
         if all(len(names) == 1 for names in flow.choices.offered.values()):
             raise _Stop("its schedule has no choices")
-        return searches.descend(self.kernel, level, cpu, recorded), True
+        return searches.descend(self.kernel, mode, cpu, recorded), True
 
     def _next(self, search: searches.Search, verdict: Verdict | None) -> Tuning | None:
         try:
@@ -122,12 +122,9 @@ class Tuner:
             "extents": list(self.workload.extents),
         }
         records.write(self.path, tuning, about)
-        cache.write(cache.key_of(spec, cpu, tuning), candidate.compiled)
-        with jit.lock:  # A module that warms up must not get one's kernel and another's packers.
-            for position in range(len(self.workload.inputs)):
-                if registry.lookup(name := registry.packer_name(spec.name, position)) is not None:
-                    tvm_ffi.remove_global_func(name)
-            registry.register(spec.name, candidate.compiled)
+        cache.write_code(kernels.key_of(spec, cpu, tuning), candidate.compiled)
+        with locks.loading:  # A module must not get one's kernel and another's packers.
+            registry.register(candidate.compiled)
         self.best = candidate
         self.report.speedup /= verdict.ratio
         self.report.kept, self.report.record = self._describe(tuning), self.path
@@ -135,9 +132,7 @@ class Tuner:
     def _describe(self, tuning: Tuning) -> str:
         if tuning.trace:
             return "a MetaSchedule trace"
-        level, cpu = self.spec.level, self.settings.cpu
-        picks = searches.departures(
-            searches.choices_of(self.kernel, level, cpu, dict(tuning.picks))
-        )
+        mode, cpu = self.spec.mode, self.settings.cpu
+        picks = searches.departures(searches.choices_of(self.kernel, mode, cpu, dict(tuning.picks)))
         listed = [f"{key.partition('.')[2]}={name}" for key, name in picks.items()]
         return ", ".join(listed) or "the defaults"

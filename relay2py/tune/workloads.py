@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from relay2py import driver, ir
-from relay2py.debug.arrays import arguments, leaves
-from relay2py.debug.case import Case, Inputs, read_arrays
-from relay2py.debug.instrument import Instrument, KernelCall
-from relay2py.debug.labels import find_entry
-from relay2py.kernels.spec import KernelSpec
+from relay2py.base.nested import flatten
+from relay2py.harness.arrays import arguments
+from relay2py.harness.case import Case, Inputs, read_arrays
+from relay2py.harness.instrument import Instrument, KernelCall
+from relay2py.harness.labels import find_entry
 from relay2py.runtime import program_of
+from relay2py.runtime.spec import KernelSpec
 from relay2py.runtime.tensors import as_numpy
 
 DEFAULT_EXTENT = (
@@ -79,15 +80,17 @@ def find_workloads(case: Case, deadline: float) -> list[Workload]:
 
     def workload(registered: str) -> Workload:
         call, result = watcher.calls[heaviest[registered]]
-        inputs = [arg for arg in leaves(call.args) if not isinstance(arg, int)]
+        inputs = [arg for arg in flatten(call.args) if not isinstance(arg, int)]
         return Workload(
             name=call.name,
             spec=program.kernels[registered].spec,
             share=shares[registered],
             extents=heaviest[registered][1],
             inputs=[as_numpy(tensor) for tensor in inputs],
-            outputs=[as_numpy(tensor) for tensor in leaves(result)],
-            weights=[i for i, t in enumerate(inputs) if t.data_ptr() in program.constants],
+            outputs=[as_numpy(tensor) for tensor in flatten(result)],
+            weights=[
+                i for i, t in enumerate(inputs) if t.data_ptr() in program.constants.addresses
+            ],
             model_bytes=model_bytes,
         )
 

@@ -12,13 +12,14 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from relay2py.base.documents import damage_reported, load_json
 from relay2py.base.dtypes import numpy_dtype
 from relay2py.base.errors import RelayError
+from relay2py.base.files import replacing, sync_folder
 from relay2py.weights.memory import map_file, reading, stream_bytes
 from relay2py.weights.tensor_bytes import view_tensor
 
@@ -41,7 +42,7 @@ def digest(tensors: Mapping[str, np.ndarray]) -> str:
 
 
 def write_cache(
-    folder: str | Path, tensors: Mapping[str, np.ndarray], format_version: int, **noted: str
+    folder: str | Path, tensors: Mapping[str, np.ndarray], format_version: int, **noted: object
 ) -> None:
     """Write a raw cache. The manifest comes last, so a folder that has one is complete."""
     folder = Path(folder)
@@ -55,31 +56,9 @@ def write_cache(
         "records_crc32": _records_checksum(shards),
     }
     metadata.update(noted)
-    with _create(folder / MANIFEST) as file:
+    with replacing(folder / MANIFEST) as file:
         file.write(json.dumps({"metadata": metadata, "records": shards}, indent=1).encode() + b"\n")
-        _sync(file)
     sync_folder(folder)
-
-
-def sync_folder(folder: Path) -> None:
-    """Make the names in a folder outlast a power cut."""
-    if os.name == "posix":  # Elsewhere a folder cannot be opened.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _create(path: Path) -> IO[bytes]:
-    # Truncating a file that a running module has mapped would kill that process.
-    path.unlink(missing_ok=True)
-    return path.open("wb")
-
-
-def _sync(file: IO[bytes]) -> None:
-    file.flush()
-    os.fsync(file.fileno())
 
 
 def _records_checksum(shards: list[dict[str, Any]]) -> int:
@@ -89,7 +68,7 @@ def _records_checksum(shards: list[dict[str, Any]]) -> int:
 def _write_shard(path: Path, tensors: Mapping[str, np.ndarray], pending: list[str]) -> dict:
     """Take names from the end of `pending` until the shard is full."""
     records, checksum = [], 0
-    with _create(path) as file:
+    with replacing(path) as file:
         while pending and file.tell() < SHARD_BYTES:
             name = pending.pop()
             tensor = tensors[name]
@@ -109,7 +88,6 @@ def _write_shard(path: Path, tensors: Mapping[str, np.ndarray], pending: list[st
             for chunk in stream_bytes(tensor):
                 file.write(chunk)
                 checksum = zlib.crc32(chunk, checksum)
-        _sync(file)
         size = file.tell()
     return {
         "dataPath": path.name,

@@ -12,7 +12,7 @@ import numpy as np
 
 from relay2py.base.documents import damage_reported, load_json
 from relay2py.base.dtypes import numpy_dtype
-from relay2py.base.errors import RelayError
+from relay2py.base.errors import RelayError, warn
 from relay2py.weights.cache import MANIFEST_NAMES, cache_entries
 from relay2py.weights.memory import map_file, reading
 from relay2py.weights.params import PARAMS_MAGIC, params_from_bytes
@@ -110,9 +110,25 @@ def _loaders(path: Path, data: Any) -> Loaders:
     if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and len(data) <= MAX_HEADER_BYTES:
         manifest = load_json(bytes(data).decode("utf-8-sig", errors="replace"), "the manifest")
         if "records" in manifest:
-            return dict(cache_entries(path, manifest))
+            return _original_only(dict(cache_entries(path, manifest)), manifest.get("metadata"))
     message = "this is not a file of weights" if head else "the file of weights is empty"
     raise RelayError(message, code="format", hint=_FORMATS)
+
+
+def _original_only(loaders: Loaders, metadata: object) -> Loaders:
+    """Of a generated module's weights, those that were folded are no longer the model's."""
+    if not isinstance(metadata, dict) or "digest" not in metadata:
+        return loaders
+    hint = "pass the weights that the module was converted from"
+    if not isinstance(derived := metadata.get("derived"), list):
+        warn("these are a generated module's weights, which -O2 may have folded", hint=hint)
+        return loaders
+
+    def refuse() -> np.ndarray:
+        message = f"convert folded other values into this weight, and would again; {hint}"
+        raise RelayError(message, code="weights")
+
+    return {name: refuse if name in derived else load for name, load in loaders.items()}
 
 
 def _pickle_refused() -> RelayError:

@@ -4,7 +4,7 @@ import tvm_ffi
 from click.testing import CliRunner
 
 from relay2py.cli import cli
-from relay2py.kernels import registry
+from relay2py.runtime import registry
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ def test_stages(on_model):
     [
         ("relay", "nn.relu(%0)"),
         ("tir", "T.axis"),
-        ("scheduled", "def run("),
+        ("scheduled", "def _lowered_op_"),
         ("llvm", "define "),
         ("asm", ".globl"),
     ],

@@ -60,7 +60,7 @@ def test_a_click_in_one_pane_selects_in_the_others(open_page):
     page.locator(".node", has_text="%3 log").click()
     assert selection(page) == ("dense_log", [4, 5], "dense_log")
     assert "= dense_log(" in page.locator("#python .selected").first.text_content()
-    assert "def run(" in page.locator("#tir .code").text_content()
+    assert "def _lowered_op_" in page.locator("#tir .code").text_content()
     page.locator("#relay [data-line='3']").click()
     assert selection(page) == ("dense_relu", [2, 3], "dense_relu")
     page.locator("#python [data-nodes]", has_text="return softmax(").click()

@@ -11,17 +11,21 @@ from support import assert_close, random
 from relay2py import ir
 from relay2py.check.builder import Builder
 from relay2py.ir import dims
-from relay2py.kernels import codegen, registry, target
+from relay2py.kernels import codegen
+from relay2py.kernels.compiler import assemble
 from relay2py.kernels.dataflow import Dataflow
 from relay2py.kernels.lower import lower
 from relay2py.kernels.site import Choices
+from relay2py.runtime import registry
+from relay2py.runtime.jit import targets
+from relay2py.runtime.spec import Mode
 
 
 class Kernel:
     """One call, with an addition fused behind it. `unknown` lists the data's symbolic axes."""
 
     def __init__(self, op, arrays, attrs, *, unknown=(), cpu="", level=2, constant=True, **picked):
-        self.arrays, self.cpu = arrays, target.resolve(cpu)
+        self.arrays, self.cpu = arrays, targets.resolve(cpu)
         symbols = {axis: dims.symbol(f"n{axis}") for axis in unknown}
         self.extents = [arrays[0].shape[axis] for axis in unknown]
         params = [ir.Var("x", ir.TensorType(a.shape, a.dtype.name)) for a in arrays]
@@ -41,7 +45,7 @@ class Kernel:
             symbols=(*symbols.values(),),
         )
         self.choices = Choices({f"0.{name}": option for name, option in picked.items()})
-        self.flow = Dataflow(function, level, self.cpu, self.choices)
+        self.flow = Dataflow(function, Mode(level), self.cpu, self.choices)
 
     def offered(self, name):
         return self.choices.offered[f"0.{name}"]
@@ -51,10 +55,8 @@ class Kernel:
 
     def check(self, expected, tolerance=1e-5):
         assert self.flow.plans, "no schedule took the call"
-        lowered = lower(self.flow)
-        code = codegen.object_code(codegen.build(lowered.functions, self.cpu))
-        packed = {i: (type_.shape, type_.dtype) for i, type_ in lowered.packed.items()}
-        run, packers = registry.load(registry.Compiled(code, packed))
+        loaded = registry.load(assemble("kernel", self.flow.kernel, lower(self.flow), self.cpu))
+        run, packers = loaded.function, loaded.packers
         inputs = [packers[i](a) if i in packers else a for i, a in enumerate(self.arrays)]
         # The result lies between guards, and starts as a value that no element should keep.
         memory = np.full(expected.size + 128, 99, expected.dtype)

@@ -105,11 +105,8 @@ def test_a_buffer_is_not_reused_while_a_view_of_it_lives(module, size):
     assert [(view.min(), view.max()) for view in views] == [(-i, -i) for i in range(30)]
 
 
-@pytest.mark.parametrize("size", [3, 100_000])
+@pytest.mark.parametrize("size", [10_000, 100_000])
 def test_a_buffer_is_reused_once_it_is_dropped(module, size):
-    from relay2py.runtime import buffers
-
-    buffers._suppliers.clear()
     first = module.big(np.ones(size, "float32")).data_ptr()
     decoys = [tvm.runtime.empty((size,), "float32") for _ in range(4)]
     assert module.big(np.ones(size, "float32")).data_ptr() == first

@@ -6,21 +6,25 @@ import shutil
 import stat
 import tempfile
 import warnings
+import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-import tvm
 from click.testing import CliRunner
 from processes import in_fork, start_fork
 from support import compile_text
 
 import relay2py
 from relay2py.cli import cli
-from relay2py.kernels import cache, compiler
-from relay2py.kernels.registry import Compiled
-from relay2py.kernels.spec import KernelSpec
-from relay2py.kernels.target import Cpu, resolve
+from relay2py.kernels import compiler
+from relay2py.runtime import registry
+from relay2py.runtime.cpu import Cpu
+from relay2py.runtime.host import host
+from relay2py.runtime.jit import cache, kernels
+from relay2py.runtime.jit.targets import resolve
+from relay2py.runtime.spec import KernelSpec, Mode
 
 # Only forked children run this, so each finds its kernels unregistered.
 MODEL = "def @main(%x: Tensor[(1013), int16]) { abs(negative(%x)) }"
@@ -73,29 +77,36 @@ def stored(home):
     return relay2py.convert(relay2py.parse(MODEL), home.parent / "model.py", opt_level=0)
 
 
-def test_the_key_covers_the_kernel_the_cpu_and_tvm(monkeypatch):
-    spec, cpu = KernelSpec("k", "text", 1), Cpu("haswell", "x86_64-linux-gnu")
-    specs = [spec, KernelSpec("k", "other", 1), KernelSpec("k", "text", 2)]
-    cpus = [cpu, Cpu("znver4", cpu.triple), Cpu(cpu.model, cpu.triple, ("-fma",))]
-    keys = {cache.key_of(*pair) for pair in itertools.product(specs, cpus)}
-    monkeypatch.setattr(tvm, "__version__", "99")
-    assert len({*keys, cache.key_of(spec, cpu)}) == 10
+def test_the_key_covers_the_kernel_the_cpu_and_the_versions(monkeypatch):
+    spec, cpu = KernelSpec("k", "text", Mode(1)), Cpu("haswell", "x86_64-linux-gnu")
+    modes = [Mode(2), Mode(1, precision="exact")]
+    specs = [spec, replace(spec, text="other"), *[replace(spec, mode=mode) for mode in modes]]
+    changes = [{"model": "znver4"}, {"attrs": ("-fma",)}, {"l2_bytes": 1 << 20}]
+    cpus = [cpu, *[replace(cpu, **change) for change in changes]]
+    keys = {kernels.key_of(*pair) for pair in itertools.product(specs, cpus)}
+    monkeypatch.setattr(cache, "toolchain", cache.toolchain.__wrapped__)
+    monkeypatch.setattr(cache, "VERSION", "99")
+    keys.add(kernels.key_of(spec, cpu))
+    monkeypatch.setattr(cache.metadata, "version", lambda _: "99")
+    assert len({*keys, kernels.key_of(spec, cpu)}) == 18
 
 
-def test_the_key_covers_our_own_code(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "_PACKAGE", tmp_path)
-    monkeypatch.setattr(cache, "_code_digest", cache._code_digest.__wrapped__)
-    keys = set()
-    for part in ("ir", "ops/nn", "readers/text", "check", "kernels/schedules"):
-        (tmp_path / part).mkdir(parents=True)
-        (tmp_path / part / "rule.py").write_text("pass")
-        keys.add(cache.key_of(KernelSpec("k", "text", 1), resolve()))
-    assert len(keys) == 5
+def test_the_key_covers_our_own_code_in_a_folder_or_a_zip(tmp_path):
+    parts = ("base", "runtime", "ir", "ops/nn", "readers/text", "check", "kernels/schedules")
+    package, digests = tmp_path / "package", set()
+    for part in parts:
+        (package / part).mkdir(parents=True)
+    for part in parts:
+        (package / part / "rule.py").write_text("pass")
+        zipped = zipfile.Path(shutil.make_archive(tmp_path / "zipped", "zip", package))
+        assert cache.code_digest(zipped) == cache.code_digest(package)
+        digests.add(cache.code_digest(package))
+    assert len(digests) == len(parts)
 
 
 def test_a_damaged_entry_is_a_miss_and_is_mended(home, module):
     assert in_fork(use, module) == (2, [])
-    first, second = home.iterdir()
+    first, second = home.glob("*.kernel")
     whole = first.read_bytes()
     flipped = whole[:-99] + bytes([whole[-99] ^ 1]) + whole[-98:]
     for damaged in (b"", whole[: len(whole) // 2], flipped, second.read_bytes()):
@@ -107,7 +118,7 @@ def test_a_damaged_entry_is_a_miss_and_is_mended(home, module):
 def test_eight_processes_fill_one_cache(home, module):
     for wait in [start_fork(use, module) for _ in range(8)]:
         assert wait()[1] == []
-    assert [path.suffix for path in home.iterdir()] == [".kernel"] * 2
+    assert sorted(path.suffix for path in home.iterdir()) == [".cpu", ".kernel", ".kernel"]
     assert in_fork(use, module) == (0, [])
 
 
@@ -139,7 +150,7 @@ def test_compiling_needs_no_temporary_folder(home, module):
 def test_the_cache_is_private_whatever_the_umask(home, module):
     in_fork(use, module, lambda: os.umask(0))
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (home, *home.iterdir())]
-    assert modes == [0o700, 0o600, 0o600]
+    assert modes == [0o700, 0o600, 0o600, 0o600]
 
 
 @pytest.mark.parametrize(
@@ -164,10 +175,10 @@ def test_what_was_used_longest_ago_is_evicted(home, monkeypatch):
     for path in (records, abandoned):
         path.touch()
         os.utime(path, (0, 0))
-    keys = [f"{number:032x}" for number in range(60)]
+    keys = [f"{number:032x}.kernel" for number in range(60)]
     for age, key in enumerate(keys):
-        cache.write(key, Compiled(bytes(50_000), {}))
-        os.utime(home / f"{key}.kernel", (age, age))
+        cache.write(key, bytes(50_000))
+        os.utime(home / key, (age, age))
         assert cache.read(keys[0])
         assert sum(path.stat().st_size for path in home.iterdir()) <= 2**20
     assert [bool(cache.read(keys[i])) for i in (1, -10, -1)] == [False, True, True]
@@ -176,7 +187,7 @@ def test_what_was_used_longest_ago_is_evicted(home, monkeypatch):
 
 def test_the_command_shows_and_clears_only_kernels(home):
     assert "kernels: 0" in command()
-    cache.write("a" * 32, Compiled(bytes(2**20), {}))
+    cache.write("a" * 32 + ".kernel", bytes(2**20))
     (home / "records.json").touch()
     assert f"{home}\nkernels: 1\nsize:    1.0 MB of 1024 MB" in command()
     command("clear")
@@ -198,10 +209,27 @@ def test_warming_for_another_cpu_runs_nothing(home, module, monkeypatch):
     path = stored(home)
     path.write_text(path.read_text() + "raise SystemExit(9)\n")
     command("warm", path, "--target", "neoverse-n1@aarch64-linux-gnu")
-    assert "RELAY2PY_CPU=generic" in command("warm", path, "--target", "generic")
-    assert len(list(home.iterdir())) == 4
+    command("warm", path, "--target", "generic")
+    assert len(list(home.glob("*.kernel"))) == 4
     assert in_fork(use, module, lambda: os.environ.update(RELAY2PY_CPU="generic")) == (0, [])
-    assert in_fork(use, module) == (2, [])
+
+
+def test_the_best_warmed_kernels_that_this_cpu_can_run_are_used(home, module):
+    names = ["x86-64", "x86-64-v2", "bdver4", "diamondrapids", "generic@aarch64-linux-gnu"]
+    if host().architecture != "x86_64" or {"xop", "egpr"} & set(host().features):
+        pytest.skip("needs an x86 CPU that has neither XOP nor APX")
+    for name in names:
+        command("warm", stored(home), "--target", name)
+
+    def loaded_code():
+        codes, register = set(), registry.register
+        registry.register = lambda made, **how: (codes.add(made.code), register(made, **how))
+        assert use(module) == (0, [])
+        return codes
+
+    specs = [kernel.spec for kernel in module.program.kernels.values()]
+    best = {kernels.cached(spec, resolve("x86-64-v2")).code for spec in specs}
+    assert in_fork(loaded_code) == best
 
 
 def test_warming_fails_if_it_cannot_do_its_job(home, monkeypatch):

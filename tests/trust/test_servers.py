@@ -60,9 +60,9 @@ def script(tmp_path_factory):
     np.save(folder / "x.npy", random(4096, 64))
     np.save(folder / "y.npy", expected(random(4096, 64)))
 
-    def run(code, status=0):
+    def run(code, status=0, **more):
         variables = {"TVM_NUM_THREADS": "2", "PYTHONWARNINGS": "ignore::DeprecationWarning"}
-        process = start_python(PRELUDE + code, cwd=folder, **variables)
+        process = start_python(PRELUDE + code, cwd=folder, **{**variables, **more})
         assert finish(process) == (status, "done\n", "")
 
     return run
@@ -214,13 +214,59 @@ def test_a_first_call_at_exit_can_compile(script):
     """)
 
 
-def test_idle_workers_spin_only_briefly_unless_the_user_says_otherwise(monkeypatch):
-    monkeypatch.delenv("TVM_THREAD_POOL_SPIN_COUNT", raising=False)
-    compile_text("def @main() { () }")
-    assert int(os.environ["TVM_THREAD_POOL_SPIN_COUNT"]) <= 20_000
-    monkeypatch.setenv("TVM_THREAD_POOL_SPIN_COUNT", "123456")
-    compile_text("def @main() { () }")
-    assert os.environ["TVM_THREAD_POOL_SPIN_COUNT"] == "123456"
+IDLE = """
+    check(model.main(x))
+    time.sleep(0.3)
+    before = time.process_time()
+    time.sleep(0.3)
+    print("done" if (time.process_time() - before > 0.005) == {spins} else "wrong")
+"""
+
+
+def test_idle_workers_spin_only_briefly_unless_the_user_says_otherwise(script):
+    script(IDLE.format(spins=False))
+    script(IDLE.format(spins=True), TVM_THREAD_POOL_SPIN_COUNT="2000000000")
+
+
+@on_linux
+def test_all_calling_threads_share_one_pool(script):
+    script("""
+    check(model.main(x))
+    before, seen, gate = threads(), [], threading.Barrier(6)
+
+    def serve():
+        for _ in range(5):
+            check(model.main(x))
+        gate.wait()
+        seen.append(threads())
+        gate.wait()
+
+    callers = [threading.Thread(target=serve) for _ in range(6)]
+    for action in (threading.Thread.start, threading.Thread.join):
+        list(map(action, callers))
+    print("done" if seen == [before + 6] * 6 else seen)
+    """)
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("variables", "count"),
+    [
+        ({"TVM_NUM_THREADS": "", "OMP_NUM_THREADS": "5,2"}, 5),
+        ({"TVM_NUM_THREADS": "3", "OMP_NUM_THREADS": "5"}, 3),
+        ({"TVM_NUM_THREADS": "1"}, 1),
+    ],
+)
+def test_the_environment_sets_the_threads(script, variables, count):
+    code = f"""
+    model.warm_up()  # A forked child has only the threads that its calls start.
+    if os.fork() == 0:
+        check(model.main(x))
+        print("done" if threads() == {count} else threads())
+    else:
+        os.wait()
+    """
+    script(code, **variables)
 
 
 def resident_megabytes():

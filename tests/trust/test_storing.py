@@ -184,7 +184,7 @@ def test_a_version_from_the_future_is_an_error(out):
     (weights_of(out) / "tensor-cache.json").write_text(json.dumps(future))
     with pytest.raises(RelayError, match=r"model\.weights.* has format version 99"):
         load(out)
-    out.write_text(out.read_text().replace("format=1", "format=98, novelty=True"))
+    out.write_text(out.read_text().replace("format=2", "format=98, novelty=True"))
     with pytest.raises(RelayError, match=r"model\.py has format version 98"):
         load(out)
 
@@ -196,13 +196,13 @@ ANNOUNCING = """
     import signal, time
     from relay2py import cli
     from relay2py.kernels import compiler
-    from relay2py.runtime.program import Program
+    from relay2py.runtime.handles import Handles
 
     def announce(*_):
         print("busy", flush=True)
 
-    warm_up = Program.warm_up
-    Program.warm_up = lambda self: announce(warm_up(self))
+    warm_up = Handles.warm_up
+    Handles.warm_up = lambda self: announce(warm_up(self))
     if {compiling}:
         compiler.compile_kernel = lambda *_: (announce(), time.sleep(1000))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.

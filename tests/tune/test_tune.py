@@ -16,10 +16,10 @@ from support import assert_close, random
 import relay2py
 from relay2py import RelayError, RelayWarning
 from relay2py.cli import cli
-from relay2py.kernels import cache, jit, records, registry, target
 from relay2py.kernels.compiler import compile_kernel, read_kernel
 from relay2py.kernels.site import SCHEDULES, Plan
-from relay2py.runtime import program_of
+from relay2py.runtime import program_of, registry
+from relay2py.runtime.jit import cache, kernels, records, targets
 from relay2py.tune import tune
 
 pytest.importorskip("xgboost")
@@ -110,8 +110,8 @@ class Marked:
 
     def way_from_disk(self):
         cache.clear()
-        ((_, compiled),) = jit.fetch([spec_of(self.text)], target.resolve())
-        return self.way(registry.load(compiled)[0])
+        (compiled,) = kernels.fetch([spec_of(self.text)], targets.resolve()).values()
+        return self.way(registry.load(compiled).function)
 
 
 @pytest.fixture
@@ -152,8 +152,8 @@ def test_a_runner_that_fails_is_reported(marked):
 
 
 def write_record(text, home, content):
-    path = records.path_of(home, spec_of(text), target.resolve())
-    records.prepare(home)
+    path = records.path_of(spec_of(text), targets.resolve())
+    records.prepare()
     path.write_text(content)
     path.chmod(0o644)
     return path
@@ -194,9 +194,9 @@ def test_a_trace_that_no_longer_applies_is_ignored(marked, home):
 
 FRESH = """
 import sys, numpy as np, model
-from relay2py.kernels import registry
+from relay2py.runtime import registry
 register, codes = registry.register, []
-registry.register = lambda name, compiled: (codes.append(compiled.code), register(name, compiled))
+registry.register = lambda compiled, **how: (codes.append(compiled.code), register(compiled, **how))
 np.save("y.npy", model.main(np.load("x.npy")).numpy())
 open("code.o", "wb").write(*codes)
 """
@@ -204,7 +204,7 @@ open("code.o", "wb").write(*codes)
 
 def test_a_fresh_process_uses_the_record(tmp_path):
     text, params = program("nn.dense(%x, %w)", x="23, 40", w="70, 40"), {"w": random(70, 40)}
-    x, spec, cpu = random(23, 40), spec_of(text, params), target.resolve()
+    x, spec, cpu = random(23, 40), spec_of(text, params), targets.resolve()
     relay2py.convert(relay2py.parse(text), tmp_path / "model.py", params)
     earlier = relay2py.compile(relay2py.parse(text), params)
     earlier.main(x)
@@ -216,7 +216,7 @@ def test_a_fresh_process_uses_the_record(tmp_path):
     subprocess.run([sys.executable, "-c", FRESH], cwd=tmp_path, check=True)
     assert_close(np.load(tmp_path / "y.npy"), x @ params["w"].T)
     code = (tmp_path / "code.o").read_bytes()
-    assert code == compile_kernel(spec, cpu, cache.tuning_of(spec, cpu)).code
+    assert code == compile_kernel(spec, cpu, records.tuning_of(spec, cpu)).code
     assert code != compile_kernel(spec, cpu).code
 
 
@@ -226,11 +226,11 @@ def test_a_trace_is_kept_and_takes_any_alignment(monkeypatch):
     row = tuned(text, Scripted(1.0, 0.5, 0.7, 0.9), trials=4)
     assert (row.kept, row.tried, row.failed, row.note) == ("a MetaSchedule trace", 4, 0, "")
     cache.clear()
-    ((_, compiled),) = jit.fetch([spec_of(text)], target.resolve())
-    assert compiled.code != compile_kernel(spec_of(text), target.resolve()).code
+    (compiled,) = kernels.fetch([spec_of(text)], targets.resolve()).values()
+    assert compiled.code != compile_kernel(spec_of(text), targets.resolve()).code
     x, y = (random(769, seed=seed)[1:].reshape(12, 64) for seed in (1, 2))
     x[3, 5], out = np.nan, np.empty(65, "float32")[1:]
-    registry.load(compiled)[0](x, y, out)
+    registry.load(compiled).function(x, y, out)
     assert_close(out, (np.maximum(x, 0) * y).sum(0))
 
 
@@ -272,7 +272,7 @@ def test_local_timing_rotates_among_copies_of_the_weights():
     checked = relay2py.driver.read(relay2py.parse(text), params, relay2py.driver.Options())
     found = find_workloads(case_for(checked, {}, "main"), 0)
     (small,) = [each for each in found if each.outputs[0].shape == (2, 64)]
-    candidate = Candidate(small, read_kernel(small.spec), target.resolve(), records.UNTUNED)
+    candidate = Candidate(small, read_kernel(small.spec), targets.resolve(), records.UNTUNED)
     addresses = [[t.data_ptr() for t in each] for each in timers.rotation(candidate)]
     data, weights, out = (len(set(column)) for column in zip(*addresses))
     assert (data, out) == (1, 1)

@@ -16,9 +16,7 @@ from string import Template
 
 from relay2py import driver, ir
 from relay2py.base.depth import deep_recursion
-from relay2py.debug.case import Site, sites_of
 from relay2py.debug.diagnosis import Diagnosis
-from relay2py.debug.labels import with_keys
 from relay2py.debug.listings import kernel_text
 from relay2py.debug.page import code
 from relay2py.debug.page.drawing import Heat, draw
@@ -26,8 +24,9 @@ from relay2py.debug.page.graph import Graph, Node
 from relay2py.debug.profiler import Profile
 from relay2py.emit import Settings, emit
 from relay2py.emit.comments import file_name
+from relay2py.harness.case import Site, sites_of
+from relay2py.harness.labels import with_keys
 from relay2py.ir.printer import print_module
-from relay2py.kernels.target import target_name
 
 MAX_TIR_LINES = 300  # Unrolled loops run to thousands.
 MAX_RANKED = 8
@@ -72,7 +71,7 @@ def _page(
     checked: driver.Checked, report: str, heat: Callable[[Node], Heat | None], ranking: str
 ) -> str:
     options, lowered = checked.options, driver.lower(checked)
-    settings = Settings(options.opt_level, target_name(options.target), f"{checked.name}.weights")
+    settings = Settings(options.mode, f"{checked.name}.weights")
     emitted = emit(lowered, settings)
     sites = list(sites_of(emitted).values())
     with deep_recursion():

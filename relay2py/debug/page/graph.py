@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from relay2py import ir
-from relay2py.debug.case import Site
+from relay2py.harness.case import Site
 from relay2py.ir import walk
 
 # A function with more parameters has its weights among them, which would swamp the drawing.

@@ -42,7 +42,7 @@ def winograd_options(site: Site, problem: Convolution) -> list[Winograd]:
     conv = problem.conv
     channels = (conv.in_channels, conv.out_channels)
     if not (
-        site.level >= 2
+        site.fast_math
         and problem.arithmetic == FLOAT32
         and conv.groups == 1
         and len(conv.slides) == 2

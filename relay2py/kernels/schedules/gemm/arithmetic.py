@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from relay2py.kernels.target import Cpu
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent
+from relay2py.runtime.cpu import Cpu
 
 _FITS_INT16 = ("int8", "uint8", "int16")
 _PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}

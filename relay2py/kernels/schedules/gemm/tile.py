@@ -20,10 +20,10 @@ from relay2py.kernels.schedules import machine
 from relay2py.kernels.schedules.gemm.arithmetic import FLOAT32, Arithmetic
 from relay2py.kernels.schedules.indices import opaque, window_start
 from relay2py.kernels.schedules.vectors import Register, lanes_loop, span, vector_of
-from relay2py.kernels.target import Cpu
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent, Tensor, ceil_div
 from relay2py.ops.loops import Loops
+from relay2py.runtime.cpu import Cpu
 
 # `left(row)(*steps)`. The first call is made outside the reduction, and may `let` addresses.
 Left: TypeAlias = Callable[[Expr], Callable[..., Expr]]

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ import numpy as np
 
 from relay2py import ir
 from relay2py.base.dtypes import numpy_dtype
+from relay2py.base.files import write_text, writing
 from relay2py.passes.absent import random_value
 from relay2py.runtime import Data, Ref
 from relay2py.runtime.tensors import as_numpy
@@ -68,13 +67,6 @@ def _narrowed(array: Any, type_: ir.Type) -> Any:
     return array
 
 
-def leaves(value: Any) -> list[Any]:
-    """What is inside nested tuples, in order."""
-    if isinstance(value, tuple):
-        return [leaf for field in value for leaf in leaves(field)]
-    return [value]
-
-
 def rebuilt(like: Any, new_leaves: Iterator[Any]) -> Any:
     """Tuples nested as those of `like`, around other leaves."""
     if isinstance(like, tuple):
@@ -114,29 +106,9 @@ def named_results(result: Any) -> dict[str, Any]:
     }
 
 
-@contextmanager
-def writing(path: str | Path) -> Iterator[Path]:
-    """Gives a path to write to, which then becomes `path`: whole or not at all."""
-    partial = Path(f"{path}.{os.getpid()}.partial")
-    try:
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        partial.replace(path)
-    except OSError as error:
-        raise ir.RelayError(f"cannot write {path}: {error.strerror}", code="output") from None
-    finally:
-        if partial.exists():
-            partial.unlink()
-
-
-def write_text(path: str | Path, text: str) -> None:
-    with writing(path) as partial:
-        partial.write_text(text, "utf-8", "replace")
-
-
 def write_npz(path: str | Path, arrays: Mapping[str, np.ndarray]) -> None:
     """bfloat16, which the format lacks, is stored as float32."""
-    with writing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+    with writing(path) as target, zipfile.ZipFile(target, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 widened = array.astype("float32") if array.dtype.name == "bfloat16" else array
@@ -152,6 +124,6 @@ def write_raw(folder: str | Path, arrays: Mapping[str, np.ndarray]) -> None:
             stem += "_"
         taken.add(stem.lower())
         index[name] = {"file": f"{stem}.bin", "dtype": array.dtype.name, "shape": array.shape}
-        with writing(Path(folder, f"{stem}.bin")) as partial:
-            partial.write_bytes(array.tobytes())
+        with writing(Path(folder, f"{stem}.bin")) as file:
+            file.write(array.tobytes())
     write_text(Path(folder, "index.json"), json.dumps(index, indent=1) + "\n")

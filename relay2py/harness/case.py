@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from relay2py import driver, ir
-from relay2py.debug.arrays import arguments
-from relay2py.debug.instrument import Instrument
-from relay2py.debug.labels import find_entry, with_keys
 from relay2py.emit import Emitted
 from relay2py.emit.wrappers import Wrapper
+from relay2py.harness.arrays import arguments
+from relay2py.harness.instrument import Instrument
+from relay2py.harness.labels import find_entry, with_keys
 from relay2py.weights import read_weights
 
 Arrays: TypeAlias = driver.PathLike | Mapping[str, Any]

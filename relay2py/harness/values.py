@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from relay2py import driver, ir
-from relay2py.debug.arrays import array_of, named_results, named_tensors
-from relay2py.debug.case import Case, Inputs
-from relay2py.debug.instrument import Instrument
-from relay2py.debug.keep import keeping, plain_values, with_region_ports
-from relay2py.debug.labels import Names
+from relay2py.harness.arrays import array_of, named_results, named_tensors
+from relay2py.harness.case import Case, Inputs
+from relay2py.harness.instrument import Instrument
+from relay2py.harness.keep import keeping, plain_values, with_region_ports
+from relay2py.harness.labels import Names
 
 
 def saved_values(

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple, Self
 
 from relay2py import runtime as rt
 from relay2py.ir import RelayError
+from relay2py.runtime.annotations import TensorSpec
 from relay2py.runtime.marshal import to_tensor
 from relay2py.runtime.origins import Operator
-from relay2py.runtime.specs import TensorSpec
 
 
 class KernelCall(NamedTuple):
     """One call of a kernel."""
 
     name: str  # Of its wrapper, such as `conv2d_add_relu`.
-    registered: str  # Of its PackedFunc: `_lowered_op_<hash>`.
+    registered: str  # Of its PackedFunc: `_lowered_op_<hash>`. Empty if an edit has replaced it.
     ordinal: int | None  # Which of the wrapper's call sites this is, if the source can be read.
     operators: list[Operator]  # Each with its `label`, `op` and `line`.
     args: tuple[Any, ...]  # Tensors and tuples of them, then the extents that are not static.
@@ -45,16 +45,18 @@ class Instrument:
         """Watch all threads' calls of `module`. Instruments nest: the last one is outermost."""
         program = rt.program_of(module)
         namespace, earlier = program.namespace, program.on_keep
-        wrappers = {name: namespace[name] for name in program.origins.calls}
+        wrappers = {name: namespace[name] for name in program.origins.calls if name in namespace}
 
         def on_keep(key: str, value: Any) -> None:
             if earlier is not None:
                 earlier(key, value)
             self.kept(key, value)
 
-        # A module defines its kernels in the order of their first calls.
-        for (name, wrapper), registered in zip(wrappers.items(), program.kernels, strict=True):
-            namespace[name] = _watched(self, program, name, registered, wrapper)
+        for name, wrapper in wrappers.items():
+            kernel = program.kernel_of.get(name)
+            namespace[name] = _watched(
+                self, program, name, kernel.spec.name if kernel else "", wrapper
+            )
         program.on_keep = on_keep
         try:
             yield self

@@ -13,11 +13,12 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from relay2py import ir
-from relay2py.kernels.spec import KERNEL_PREFIX, KernelSpec
-from relay2py.kernels.target import Cpu
+from relay2py.base.errors import RelayError, warn
+from relay2py.base.files import replacing
+from relay2py.runtime.cpu import Cpu
+from relay2py.runtime.jit import cache
+from relay2py.runtime.spec import KERNEL_PREFIX, KernelSpec
 
 FORMAT = 1
 FOLDER = "tuning"
@@ -38,16 +39,30 @@ class Unreadable(Exception):
     """A record that is there and cannot be used. The message says why."""
 
 
-def path_of(home: Path, spec: KernelSpec, cpu: Cpu) -> Path:
+def path_of(spec: KernelSpec, cpu: Cpu) -> Path:
     machine = hashlib.sha256(str(cpu).encode()).hexdigest()[:8]
-    return home / FOLDER / f"{spec.name.removeprefix(KERNEL_PREFIX)}-{machine}.json"
+    return cache.folder() / FOLDER / f"{spec.name.removeprefix(KERNEL_PREFIX)}-{machine}.json"
+
+
+def tuning_of(spec: KernelSpec, cpu: Cpu) -> Tuning:
+    """What `relay2py tune` kept for a kernel. A record that cannot be used is left as it is."""
+    path = path_of(spec, cpu)
+    try:
+        return read(path)
+    except Unreadable as reason:
+        warn(f"the tuning record {path} is ignored: {reason}")
+        return UNTUNED
 
 
 def read(path: Path) -> Tuning:
     try:
-        record = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
+        is_trusted = cache.is_trusted(path.stat())  # A trace can hold code, too.
+    except OSError:
         return UNTUNED
+    if not is_trusted:
+        raise Unreadable("another user could have written it")
+    try:
+        record = json.loads(path.read_bytes())
     except OSError as error:
         raise Unreadable(f"it cannot be read ({error.strerror})") from None
     except (ValueError, RecursionError):
@@ -65,28 +80,22 @@ def read(path: Path) -> Tuning:
     return Tuning(tuple(sorted(picks.items())), json.dumps(trace) if trace else "")
 
 
-def write(path: Path, tuning: Tuning, about: Mapping[str, Any]) -> None:
+def write(path: Path, tuning: Tuning, about: Mapping[str, object]) -> None:
     """`about` is for people who open the file."""
     how = {"trace": json.loads(tuning.trace)} if tuning.trace else {"picks": dict(tuning.picks)}
     text = json.dumps({"format": FORMAT, **about, **how}, indent=None if tuning.trace else 1)
-    prepare(path.parent.parent)
+    prepare()
     try:
-        descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
-        try:
-            with open(descriptor, "w", encoding="utf-8") as file:
-                file.write(text + "\n")
-                file.flush()
-                os.fsync(descriptor)
-            os.chmod(partial, 0o644)
-            os.replace(partial, path)
-        finally:
-            Path(partial).unlink(missing_ok=True)
+        with replacing(path) as file:
+            file.write(f"{text}\n".encode())
+            os.fchmod(file.fileno(), 0o644)
     except OSError as error:
         raise _unwritable(path.parent, error) from None
 
 
-def prepare(home: Path) -> None:
+def prepare() -> None:
     """Make the folder, open to whoever may enter the cache: a deployment runs as another user."""
+    home = cache.folder()
     folder = home / FOLDER
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -98,8 +107,8 @@ def prepare(home: Path) -> None:
         raise _unwritable(folder, error) from None
 
 
-def _unwritable(folder: Path, error: OSError) -> ir.RelayError:
-    return ir.RelayError(
+def _unwritable(folder: Path, error: OSError) -> RelayError:
+    return RelayError(
         f"cannot write tuning records in {folder}: {error.strerror}",
         code="output",
         hint="set RELAY2PY_CACHE_DIR to a folder that you can write to",

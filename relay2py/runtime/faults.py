@@ -1,0 +1,41 @@
+"""What goes wrong as a module runs, as a RelayError with its Relay line."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from collections.abc import Mapping
+
+from relay2py.base.errors import RelayError
+from relay2py.base.places import Place, Source
+from relay2py.runtime.origins import Origins
+from relay2py.runtime.recursion import TooDeep
+from relay2py.runtime.spec import FAULT_PREFIX
+
+
+def explain(
+    error: Exception, namespace: Mapping[str, object], origins: Origins, source: Source
+) -> Exception:
+    """A RelayError for what a kernel or the stack refused; for anything else, `error`."""
+    if isinstance(error, TooDeep):
+        return RelayError(str(error), Place(source), code="run")
+    frames = traceback.walk_tb(error.__traceback__)
+    ours = [(frame.f_code.co_name, line) for frame, line in frames if frame.f_globals is namespace]
+    if len(ours) < 2 or ours[-1][0] not in origins.calls:
+        return error
+    operators = origins.at(ours[-1][0], ours[-2][1])
+    operator = operators[0]
+    if fault := re.search(f"{FAULT_PREFIX}([0-9]+) (.*)", str(error)):
+        # An edited kernel can have more operators than the table lists.
+        operator, message = operators[min(int(fault[1]), len(operators) - 1)], fault[2]
+    elif isinstance(error, RelayError):
+        message = error.message
+    elif isinstance(error, MemoryError) or "bad_alloc" in str(error):
+        message = "there is not enough memory"
+    elif isinstance(error, ValueError | TypeError) and "ismatch" in str(error):
+        message = f"its inputs do not fit: {error}"
+    else:
+        error.add_note(f"in {operator.op}, {source.name}:{operator.line or '?'}")
+        return error
+    explained = RelayError(f"{operator.op}: {message}", Place(source, operator.line), code="run")
+    return explained.with_traceback(error.__traceback__)

@@ -1,0 +1,1 @@
+"""Compiling kernels when they are first needed, and keeping them on disk."""
