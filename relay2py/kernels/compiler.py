@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import tvm
@@ -11,6 +12,7 @@ from relay2py.base.depth import shallow
 from relay2py.check import type_kernel
 from relay2py.ir import walk
 from relay2py.ir.structure import structural_hash
+from relay2py.ir.types import map_dims
 from relay2py.kernels import codegen
 from relay2py.kernels.dataflow import Dataflow
 from relay2py.kernels.lower import Lowered, lower
@@ -33,7 +35,20 @@ def read_kernel(spec: KernelSpec) -> ir.Function:
 @shallow()
 def name_of(spec: KernelSpec, kernel: ir.Function | None = None) -> str:
     """The name that follows from a kernel's text."""
-    return spec.mode.kernel_name(structural_hash(kernel or read_kernel(spec)))
+    return spec.mode.kernel_name(structural_hash(_as_fused(kernel or read_kernel(spec))))
+
+
+def _as_fused(kernel: ir.Function) -> ir.Function:
+    """As fusion leaves a kernel, which is what names are made from: inside, a symbol is `?`."""
+    renewed: dict[ir.Atom, ir.Atom] = {}
+    bindings = []
+    for binding in kernel.body.bindings:
+        value = walk.map_operands(binding.value, lambda atom: renewed.get(atom, atom))
+        type_ = map_dims(binding.var.type, lambda dim: ir.ANY if isinstance(dim, ir.Sym) else dim)
+        renewed[binding.var] = var = ir.Var(binding.var.name, type_)
+        bindings.append(ir.Binding(var, value))
+    result = walk.map_atom(kernel.body.result, lambda atom: renewed.get(atom, atom))
+    return replace(kernel, body=ir.Block(tuple(bindings), result))
 
 
 @shallow()

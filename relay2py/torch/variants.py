@@ -13,7 +13,6 @@ from typing import Any
 
 import tvm_ffi
 
-import relay2py
 from relay2py.base.nested import flatten
 from relay2py.base.pyfuncs import run_file
 from relay2py.ir import RelayError, nearest
@@ -172,7 +171,9 @@ def as_module(source: Any, params: Any, options: dict[str, Any]) -> ModuleType:
     if isinstance(source, str | os.PathLike) and manifest.is_module(Path(source)):
         source = run_file(Path(source))
     if not isinstance(source, ModuleType):
-        return relay2py.compile(source, params, **options)
+        from relay2py import driver  # A stored module needs no compiler.
+
+        return driver.compile(source, params, **options)
     if params is not None or options:
         message = "a generated module is already compiled: it takes no params and no options"
         raise RelayError(message, code="argument")
