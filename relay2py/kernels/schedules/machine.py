@@ -1,7 +1,8 @@
-"""The constants of the cost models: round figures that suit most recent cores."""
+"""The constants of the cost models: round figures that suit most recent cores.
 
-L1_BYTES = 32 * 1024
-L2_BYTES = 512 * 1024
+The sizes of L1 and L2 come from the `Cpu`.
+"""
+
 LINE_BYTES = 64
 
 FMA_PORTS = 2
@@ -20,7 +21,7 @@ TOLERATED_OVERLAP = 0.03  # The share of rows that may be computed twice, to kee
 # Convolutions. Where there are several values, tuning tries them, and the first is the default.
 WORD_BYTES = 4
 LINE_WORDS = LINE_BYTES // WORD_BYTES
-L3_BYTES = 16 << 20
+L3_BYTES = 16 << 20  # Assumed: it is shared, and a virtual machine reports the whole chip's.
 MEMORY_BYTES_PER_CYCLE = 4  # For one core. A model's weights do not stay in cache between calls.
 L3_BYTES_PER_CYCLE = 12
 # Fetching and multiplying overlap, except for this share of whichever takes less time.
@@ -29,14 +30,14 @@ TILE_CYCLES = 20  # To start and to store a tile.
 PACK_CYCLES = 1.5  # For each word of weights that are packed on every call.
 WEIGHT_BLOCK_BYTES = (128 << 10, 256 << 10, 64 << 10, 16 << 10)
 MANY_STRIPS = 100  # From here on, the largest block is the default.
-DEEPEST_PANEL_BYTES = L2_BYTES * 3 // 8  # A larger panel is cut into chunks.
+DEEPEST_PANEL_SHARE = 3 / 8  # Of L2. A larger panel is cut into chunks.
 MAX_GROUP = 16  # The strips that keep their sums between chunks.
 CONVOLUTION_TASKS = 32  # The fewest tasks, unless there are fewer tiles than that.
 UNROLLS = (2, 4, 3, 1)  # Steps of a reduction in one pass of its loop.
 
 TRANSFORM_CYCLES = 3.5  # For each vector that Winograd transforms in or out, within L2.
 L3_TRANSFORM_CYCLES = 5.5  # The same, where the batch does not fit there.
-OWN_SCRATCH_BYTES = L2_BYTES * 3 // 4  # For the transformed patches of one thread.
+OWN_SCRATCH_SHARE = 3 / 4  # Of L2, for the transformed patches of one thread.
 SHARED_SCRATCH_BYTES = L3_BYTES // 4  # For those of all threads together.
 POINTS_AHEAD_WORDS = 2 * LINE_WORDS  # How far ahead a transform fetches shared patches.
 ASSUMED_THREADS = 4

@@ -18,6 +18,7 @@ from tvm import tirx
 from relay2py.base.dtypes import itemsize
 from relay2py.kernels.estimates import guess, guess_work
 from relay2py.kernels.schedules import machine
+from relay2py.kernels.schedules.caches import prefetch_beyond_l2
 from relay2py.kernels.schedules.indices import split_task, window_start
 from relay2py.kernels.schedules.vectors import Register, lanes_inside, lanes_loop, prefetch
 from relay2py.kernels.site import Site
@@ -164,7 +165,7 @@ def choose_windows(
         longest = max(min(machine.MAX_RUN, site.cpu.registers - last.taps - 2, last.out), 1)
         runs = sorted(range(1, longest + 1), key=lambda run: ceil_div(last.out, run) * (run + 1))
     run = site.choose("run", runs[: machine.OFFERED_TILES])
-    large = math.prod(guess(slide.size) for slide in slides) * channels * machine.WORD_BYTES
+    size = math.prod(guess(slide.size) for slide in slides) * channels * machine.WORD_BYTES
     worthwhile = run > 1 and len(slides) == 2 and isinstance(slides[0].taps, int)
-    fetch = worthwhile and large > 2 * machine.L2_BYTES and site.choose("prefetch", [True, False])
+    fetch = worthwhile and prefetch_beyond_l2(site, "prefetch", size, share=2)
     return Windows(batch, slides, channels, min(lanes, channels), run, unrolled, fetch)

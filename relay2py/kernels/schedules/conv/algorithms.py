@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from relay2py.kernels.schedules.caches import l2_sizes
 from relay2py.kernels.schedules.conv.depthwise import depthwise_plan, is_depthwise
 from relay2py.kernels.schedules.conv.direct import Direct
 from relay2py.kernels.schedules.conv.problem import Convolution, Phases
@@ -35,8 +36,18 @@ def convolution(site: Site) -> Plan | None:
     )
     if is_depthwise(site, problem):
         return depthwise_plan(site, replace(problem, arithmetic=Arithmetic(arithmetic.dtype)))
-    options: list[Direct | Winograd] = [Direct(site, problem), *winograd_options(site, problem)]
-    return site.choose("algorithm", sorted(options, key=lambda option: option.cycles())).plan()
+    ranked = [option for size in l2_sizes(site.cpu) for option in _ranked(site, problem, size)]
+    return site.choose(
+        "algorithm", list({str(option): option for option in ranked}.values())
+    ).plan()
+
+
+def _ranked(site: Site, problem: Convolution, l2_bytes: int) -> list[Direct | Winograd]:
+    """The algorithms that apply, the fastest first by their cost models."""
+    direct = Direct(site, problem)
+    timed: list[tuple[float, Direct | Winograd]] = [(direct.cycles(), direct)]
+    timed += [(each.cycles(l2_bytes), each) for each in winograd_options(site, problem, l2_bytes)]
+    return [option for _, option in sorted(timed, key=lambda pair: pair[0])]
 
 
 @schedule("nn.conv1d_transpose", "nn.conv2d_transpose", "nn.conv3d_transpose")

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 
 from relay2py.kernels.estimates import guess
 from relay2py.kernels.schedules import machine
+from relay2py.kernels.schedules.caches import prefetch_beyond_l2
 from relay2py.kernels.schedules.conv.problem import Convolution, is_channels_last
 from relay2py.kernels.schedules.gemm.blocking import convolution_blocking, product_cycles
 from relay2py.kernels.schedules.gemm.driver import Gemm
@@ -59,9 +60,9 @@ class Direct:
         steps, strides = self._reduction(kit.shape_of(data))
         blocking = convolution_blocking(self.site, tiling, problem.parts, steps)
 
-        large = guess(tiling.rows) * guess(tiling.columns) * machine.WORD_BYTES > machine.L2_BYTES
+        size = guess(tiling.rows) * guess(tiling.columns) * machine.WORD_BYTES
         in_rows = problem.parts == 1 and is_channels_last(conv.out_layout)
-        fetch = large and in_rows and self.site.choose("prefetch results", [True, False])
+        fetch = in_rows and prefetch_beyond_l2(self.site, "prefetch results", size)
 
         def weight(part: Expr, *at: Expr) -> Expr:
             *taps, position, column = at

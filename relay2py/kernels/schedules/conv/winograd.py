@@ -19,6 +19,7 @@ from tvm import tirx
 
 from relay2py.kernels.estimates import guess_work
 from relay2py.kernels.schedules import machine
+from relay2py.kernels.schedules.caches import prefetch_beyond_l2
 from relay2py.kernels.schedules.conv.problem import Convolution, is_channels_last
 from relay2py.kernels.schedules.conv.transforms import F2, F4, TAPS, Transform
 from relay2py.kernels.schedules.gemm.arithmetic import FLOAT32
@@ -37,7 +38,7 @@ from relay2py.ops.nn.window import Slide
 from relay2py.ops.positions import clamp, is_just
 
 
-def winograd_options(site: Site, problem: Convolution) -> list[Winograd]:
+def winograd_options(site: Site, problem: Convolution, l2_bytes: int) -> list[Winograd]:
     """For each transform, the best size of a batch that threads share, and of one for each."""
     conv = problem.conv
     channels = (conv.in_channels, conv.out_channels)
@@ -59,9 +60,10 @@ def winograd_options(site: Site, problem: Convolution) -> list[Winograd]:
         found.append(
             Winograd(site, problem, transform, ceil_div(expected, ceil_div(expected, most)), False)
         )
-        batches = range(1, min(machine.OWN_SCRATCH_BYTES // size, expected // 2) + 1)
-        if own := [Winograd(site, problem, transform, batch, True) for batch in batches]:
-            found.append(min(own, key=Winograd.cycles))
+        most = min(int(machine.OWN_SCRATCH_SHARE * l2_bytes) // size, expected // 2)
+        own = [Winograd(site, problem, transform, batch, True) for batch in range(1, most + 1)]
+        if own:
+            found.append(min(own, key=lambda option: option.cycles(l2_bytes)))
     return found
 
 
@@ -101,7 +103,7 @@ class Winograd:
     def _tilings(self) -> list[Tiling]:
         return tilings(self.site.cpu, self.batch, self.problem.conv.out_channels)
 
-    def cycles(self) -> float:
+    def cycles(self, l2_bytes: int) -> float:
         conv, points, tiling = self.problem.conv, self.transform.points, self._tilings()[0]
         weights = points * conv.in_channels * conv.out_channels
         cached = weights * machine.WORD_BYTES <= machine.L3_BYTES // 2
@@ -110,7 +112,7 @@ class Winograd:
             rates[1] = machine.L3_BYTES_PER_CYCLE
         first, later = (product_cycles(tiling, points, conv.in_channels, rate) for rate in rates)
         words = points * self.batch * (conv.in_channels + conv.out_channels)
-        near = words * machine.WORD_BYTES <= machine.OWN_SCRATCH_BYTES
+        near = words * machine.WORD_BYTES <= machine.OWN_SCRATCH_SHARE * l2_bytes
         each = machine.TRANSFORM_CYCLES if near else machine.L3_TRANSFORM_CYCLES
         batches = ceil_div(_likely_patches(self.problem, self.transform), self.batch)
         if self.per_thread:
@@ -126,8 +128,8 @@ class Winograd:
         )
         fetch = self.site.choose("prefetch points", [not self.per_thread, self.per_thread])
         image = math.prod(self.problem.likely_places) * conv.out_channels * machine.WORD_BYTES
-        pixels = image > machine.L2_BYTES // 2 and is_channels_last(conv.out_layout)
-        pixels = pixels and self.site.choose("prefetch results", [True, False])
+        pixels = is_channels_last(conv.out_layout)
+        pixels = pixels and prefetch_beyond_l2(self.site, "prefetch results", image, share=1 / 2)
 
         def write(loops: Loops, finish: Finish, data: Buffer, packed: Buffer) -> None:
             batches = ceil_div(self.patches, self.batch)

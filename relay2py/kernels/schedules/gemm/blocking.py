@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 from relay2py.kernels.estimates import guess, guess_size, guess_work
 from relay2py.kernels.schedules import machine
+from relay2py.kernels.schedules.caches import l2_sizes, prefetch_beyond_l1
 from relay2py.kernels.schedules.gemm.tile import Tiling
 from relay2py.kernels.schedules.indices import divides
 from relay2py.kernels.site import Site
 from relay2py.ops.kit import Expr, Extent, ceil_div
+from relay2py.runtime.cpu import Cpu
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ def convolution_blocking(
     most_tiles = max(panels * strips // machine.CONVOLUTION_TASKS, 1)  # In a task.
     block, chunks, group = 1, 1, tiling.strips
     if isinstance(tiling.panels, int):
-        chunks = site.choose("chunks", _chunk_counts(steps[0], panel_bytes) if strips > 1 else [1])
+        counts = _chunk_counts(site.cpu, steps[0], panel_bytes) if strips > 1 else [1]
+        chunks = site.choose("chunks", counts)
     if chunks > 1:
         steps = [steps[0] // chunks, *steps[1:]]
         group = ceil_div(strips, ceil_div(strips, min(most_tiles, machine.MAX_GROUP)))
@@ -68,7 +71,7 @@ def convolution_blocking(
         # Each block reads all rows again, so where those are many, the largest block is best.
         limits = list(machine.WEIGHT_BLOCK_BYTES)
         if strips >= machine.MANY_STRIPS:
-            limits.insert(0, max(limits))
+            limits.insert(0, min(max(limits), site.cpu.l2_bytes // 2))
         sizes = [min(limit // panel_bytes, most_tiles) for limit in limits]
         blocks = [_divisor(tiling.panels if within_part else panels, size) for size in sizes]
         block = site.choose("block", _distinct(blocks))
@@ -95,19 +98,20 @@ def matmul_blocking(site: Site, tiling: Tiling, parts: Extent, words: Extent) ->
         "panels", _distinct(min(count, every) for count in (narrow, 2 * narrow, 4 * narrow, 1))
     )
 
-    rows = min(machine.L2_BYTES // 2 // (guess(depth) * machine.WORD_BYTES), machine.MATMUL_ROWS)
     row_blocks = ceil_div(machine.MATMUL_TASKS, guess(parts) * ceil_div(every, panels))
-    rows = min(rows, ceil_div(guess(tiling.rows), row_blocks) + tiling.height - 1)
-    strips = site.choose(
-        "strips", _distinct(max(count // tiling.height, 1) for count in (rows, rows // 2, 2 * rows))
+    most_rows = min(
+        machine.MATMUL_ROWS, ceil_div(guess(tiling.rows), row_blocks) + tiling.height - 1
     )
+    fitting = [size // 2 // (guess(depth) * machine.WORD_BYTES) for size in l2_sizes(site.cpu)]
+    rows = [min(count, most_rows) for count in fitting]
+    heights = [height for count in rows for height in (count, count // 2, 2 * count)]
+    strips = site.choose("strips", _distinct(max(h // tiling.height, 1) for h in heights))
 
     # On Arm, LLVM merges the loads of unrolled steps, and then runs out of registers.
     preferred = machine.MATMUL_UNROLLS if site.cpu.is_x86 else sorted(machine.MATMUL_UNROLLS)
     unroll = _choose_unroll(site, depth, preferred)
-    is_large = guess_size([tiling.columns, words]) * machine.WORD_BYTES > machine.L1_BYTES
-    fetch = is_large and guess(tiling.rows) > tiling.height
-    fetch = fetch and site.choose("prefetch", [True, False])
+    weights = guess_size([tiling.columns, words]) * machine.WORD_BYTES
+    fetch = guess(tiling.rows) > tiling.height and prefetch_beyond_l1(site, "prefetch", weights)
     return Blocking(tiling, parts, [depth], chunks, panels, strips, unroll, fetch)
 
 
@@ -119,12 +123,13 @@ def product_cycles(tiling: Tiling, parts: int, depth: int, bytes_per_cycle: floa
     return max(multiplying, fetching) + machine.EXPOSED * min(multiplying, fetching)
 
 
-def _chunk_counts(steps: Extent, panel_bytes: int) -> list[int]:
+def _chunk_counts(cpu: Cpu, steps: Extent, panel_bytes: int) -> list[int]:
     needed = ceil_div(panel_bytes, machine.WEIGHT_BLOCK_BYTES[0])
     if not isinstance(steps, int) or needed == 1:
         return [1]
     fitting = [count for count in range(min(needed, steps), 4 * needed) if steps % count == 0][:1]
-    return [*fitting, 1] if panel_bytes > machine.DEEPEST_PANEL_BYTES else [1, *fitting]
+    is_too_deep = panel_bytes > machine.DEEPEST_PANEL_SHARE * cpu.l2_bytes
+    return [*fitting, 1] if is_too_deep else [1, *fitting]
 
 
 def _choose_unroll(site: Site, steps: Extent, preferred: Sequence[int]) -> int:
