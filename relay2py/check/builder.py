@@ -34,8 +34,8 @@ class Builder:
         self.fusion_group = 0
         self.bindings: list[ir.Binding] = []
         self._follow = follow
-        self._known: dict[ir.Var, np.ndarray] = {}
-        self._places: dict[ir.Var, tuple[list[ir.Binding], int]] = {}
+        self._known: dict[ir.Atom, np.ndarray] = {}
+        self._places: dict[ir.Atom, tuple[list[ir.Binding], int]] = {}
         self._outer: list[tuple[list[ir.Binding], int]] = []
         self._checked: dict[ir.Dim, None] = {}
         self._counters = {"n": itertools.count(), "k": itertools.count()}
@@ -69,7 +69,7 @@ class Builder:
     def binding_of(self, atom: ir.Atom) -> ir.Binding | None:
         if atom not in self._places:
             return None
-        bindings, position = self._places[atom]  # type: ignore[index]
+        bindings, position = self._places[atom]
         return bindings[position]
 
     def set_origin(self, var: ir.Var, origin: ir.Origin) -> None:
@@ -152,7 +152,7 @@ class Builder:
     def _values(self, atom: ir.Atom) -> np.ndarray | None:
         if isinstance(atom, ir.Constant):
             return atom.data if _is_followable(atom.type) else None
-        return self._known.get(atom)  # type: ignore[arg-type]
+        return self._known.get(atom)
 
     def field(self, value: ir.Atom, index: int) -> Any:
         if isinstance(value, ir.Tuple):

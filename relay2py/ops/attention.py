@@ -135,4 +135,11 @@ def attention_compute(
     return kit.compute(out.shape, element, "attention")
 
 
-define_op("r2p.attention", attention_type, attention_compute, fusion=Fusion.ANCHOR)
+def attention_cost(out: TensorType, query: TensorType, key: TensorType, *_: object) -> Extent:
+    """The scores and the weighted sum."""
+    return 2 * key.shape[1] * (query.size + out.size)
+
+
+define_op(
+    "r2p.attention", attention_type, attention_compute, fusion=Fusion.ANCHOR, cost=attention_cost
+)

@@ -64,9 +64,11 @@ def _fold_power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray | None:
     return base * base if exponent.ndim == 0 and exponent == 2 else None
 
 
-define_pointwise("add", binary_type, arith.add, np.add, operator.add)
+define_pointwise("add", binary_type, arith.add, np.add, operator.add, commutative=True)
 define_pointwise("subtract", binary_type, arith.subtract, _subtract_arrays, operator.sub)
-define_pointwise("multiply", binary_type, arith.multiply, np.multiply, operator.mul)
+define_pointwise(
+    "multiply", binary_type, arith.multiply, np.multiply, operator.mul, commutative=True
+)
 define_pointwise("maximum", binary_type, arith.maximum, np.maximum, dims.maximum)
 define_pointwise("minimum", binary_type, arith.minimum, np.minimum, dims.minimum)
 define_pointwise("power", numeric_type, _power, _fold_power)

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from relay2py.ir import Dim, TensorType, Tuple, TupleType, dims
-from relay2py.ops import kit
+from relay2py.ops import channels, kit
 from relay2py.ops.attributes import Dims
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.loops import Buffer, Loops, imperative
@@ -22,7 +22,7 @@ from relay2py.ops.positions import (
     require_same_dtype,
     split_index,
 )
-from relay2py.ops.table import Builder, Fusion, define_op, require
+from relay2py.ops.table import Builder, Fusion, Operand, define_op, require
 
 MAX_PIECES = 32  # In one kernel: the time to compile it is quadratic in its arguments.
 MAX_SECTIONS = 1_000_000
@@ -119,8 +119,22 @@ def stack_fold(out: TensorType, data: Sequence[np.ndarray], *, axis: int) -> np.
     return np.stack(data, axis)
 
 
+def concatenate_layout(mover: channels.Mover, data: Operand, *, axis: int) -> Operand | None:
+    if not isinstance(data, Tuple) or not any(map(mover.is_moved, data.fields)):
+        return None
+    assert isinstance(mover.out, TensorType)
+    rank = mover.out.rank
+    moved = Tuple(tuple([mover.moved(field, rank) for field in data.fields]))
+    return mover.restored(mover.call(moved, axis=channels.to_first(rank)[axis]))
+
+
 define_op(
-    "concatenate", concatenate_type, join_compute, expand=concatenate_expand, fold=concatenate_fold
+    "concatenate",
+    concatenate_type,
+    join_compute,
+    expand=concatenate_expand,
+    fold=concatenate_fold,
+    layout=concatenate_layout,
 )
 define_op("stack", stack_type, join_compute, expand=stack_expand, fold=stack_fold)
 
@@ -191,4 +205,5 @@ define_op(
     fusion=Fusion.INJECTIVE,
     expand=split_expand,
     fold=split_fold,
+    layout=channels.by_axis,
 )

@@ -10,7 +10,7 @@ from relay2py.ops import kit
 from relay2py.ops.attributes import DType
 from relay2py.ops.creation import read_shape, require_scalar
 from relay2py.ops.reshape import reshaped
-from relay2py.ops.table import Builder, define_macro, define_op, refuse_op
+from relay2py.ops.table import Builder, Fusion, define_macro, define_op, refuse_op
 
 _KEEP_AS_FLOAT = 0  # The `kind` of a simulated quantisation that does nothing.
 
@@ -63,7 +63,13 @@ def _stop_each_field(builder: Builder, data: Any) -> Any:
 
 
 # A copy in a kernel of its own, so that nothing fuses across it.
-define_op("annotation.stop_fusion", _any_type, kit.pointwise(lambda x: x), expand=_stop_each_field)
+define_op(
+    "annotation.stop_fusion",
+    _any_type,
+    kit.pointwise(lambda x: x),
+    expand=_stop_each_field,
+    fusion=Fusion.BARRIER,
+)
 
 
 def _simulated_quantize(

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from tvm import tirx
 
-from relay2py.ir import TensorType, dims
-from relay2py.ops import arith, kit
+from relay2py.ir import Attrs, TensorType, dims
+from relay2py.ops import arith, channels, kit
 from relay2py.ops.attributes import Dims, Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.positions import (
@@ -127,7 +127,14 @@ def dyn_pad(
     return builder.call("nn.pad", data, pad_value, pad_width=pairs, pad_mode=pad_mode)
 
 
-define_op("nn.pad", pad_type, pad_compute, fusion=Fusion.INJECTIVE, fold=pad_fold)
+@channels.by_attributes
+def pad_layout(rank: int, *, pad_width: tuple[Dims, ...]) -> Attrs:
+    return {"pad_width": tuple(pad_width[axis] for axis in channels.to_last(rank))}
+
+
+define_op(
+    "nn.pad", pad_type, pad_compute, fusion=Fusion.INJECTIVE, fold=pad_fold, layout=pad_layout
+)
 define_macro("dyn.nn.pad", dyn_pad)
 
 
@@ -143,7 +150,9 @@ def mirror_pad_compute(
     return _pad_from_data(out, data, pad_width, mode.lower())
 
 
-define_op("nn.mirror_pad", mirror_pad_type, mirror_pad_compute, fusion=Fusion.INJECTIVE)
+define_op(
+    "nn.mirror_pad", mirror_pad_type, mirror_pad_compute, fusion=Fusion.INJECTIVE, layout=pad_layout
+)
 
 
 def dilate_type(

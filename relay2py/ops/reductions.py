@@ -12,13 +12,13 @@ import numpy as np
 from tvm import tirx
 
 from relay2py.ir import FLOATS, Dim, TensorType, dims
-from relay2py.ops import arith, kit
+from relay2py.ops import arith, channels, kit
 from relay2py.ops.attributes import Dims, DType, Ints
 from relay2py.ops.creation import read_shape
 from relay2py.ops.folding import FOLLOWED, checked_dims, has_dims
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.positions import distinct_axes, ravel
-from relay2py.ops.table import Builder, Fusion, Rule, define_macro, define_op, require
+from relay2py.ops.table import Builder, Fusion, Operand, Rule, define_macro, define_op, require
 
 Reducer: TypeAlias = Callable[[Expr, Any], Expr]
 
@@ -37,6 +37,22 @@ def _reduce_type(
     axes = reduced_axes(data.rank, axis, exclude)
     kept = [1 if a in axes else e for a, e in enumerate(data.shape) if keepdims or a not in axes]
     return TensorType(tuple(kept), data.dtype)
+
+
+def _reduce_layout(
+    mover: channels.Mover, *args: Operand, axis: Ints | None, keepdims: bool, exclude: bool
+) -> Operand | None:
+    rank = args[0].type.rank
+    if not all(mover.is_moved(arg) and arg.type.rank == rank for arg in args):
+        return None
+    if not (reduced := reduced_axes(rank, axis, exclude)):
+        return None
+    places, moved = channels.to_first(rank), [mover.moved(arg, rank) for arg in args]
+    result = mover.call(*moved, axis=tuple(sorted(places[a] for a in reduced)), exclude=False)
+    if keepdims:
+        return mover.restored(result)
+    kept = [places[a] for a in range(rank) if a not in reduced]
+    return mover.transposed(result, [sorted(kept).index(place) for place in kept])
 
 
 class _Reduction:
@@ -108,7 +124,7 @@ def _define_reduction(
         totals = checked_dims([functools.reduce(on_dims, column) for column in rows.T], out.dtype)
         return None if totals is None else totals.reshape(out.shape)
 
-    define_op(name, _reduce_type, compute, fusion=Fusion.REDUCE, fold=fold)
+    define_op(name, _reduce_type, compute, fusion=Fusion.REDUCE, fold=fold, layout=_reduce_layout)
 
 
 _ON_TRUTHS: dict[np.ufunc, Reducer] = {
@@ -165,8 +181,8 @@ def _variance(out: TensorType, data: Tensor, mean: Tensor, **attrs: Any) -> Tens
     return reduction.average(square, reduction.count - int(attrs["unbiased"]))
 
 
-define_op("mean", _reduce_type, _mean, fusion=Fusion.REDUCE)
-define_op("variance", _variance_type, _variance, fusion=Fusion.REDUCE)
+define_op("mean", _reduce_type, _mean, fusion=Fusion.REDUCE, layout=_reduce_layout)
+define_op("variance", _variance_type, _variance, fusion=Fusion.REDUCE, layout=_reduce_layout)
 
 # Positions. Over several axes, a position counts through them in order.
 
@@ -181,6 +197,15 @@ def _position_type(
 ) -> TensorType:
     shape = _reduce_type(data, axis=axis, keepdims=keepdims, exclude=exclude).shape
     return TensorType(shape, "int32")
+
+
+def _position_layout(
+    mover: channels.Mover, data: Operand, *, axis: Ints | None, keepdims: bool, exclude: bool
+) -> Operand | None:
+    """A position in several axes depends on their order, so only one in a single axis moves."""
+    if len(reduced_axes(data.type.rank, axis, exclude)) > 1:
+        return None
+    return _reduce_layout(mover, data, axis=axis, keepdims=keepdims, exclude=exclude)
 
 
 def _define_position(name: str, beats: Rule, worst: Callable[[str], float]) -> None:
@@ -211,7 +236,7 @@ def _define_position(name: str, beats: Rule, worst: Callable[[str], float]) -> N
 
         return kit.compute(out.shape, body, name)[0]
 
-    define_op(name, _position_type, compute, fusion=Fusion.REDUCE)
+    define_op(name, _position_type, compute, fusion=Fusion.REDUCE, layout=_position_layout)
 
 
 _define_position("argmax", arith.greater, arith.lowest)

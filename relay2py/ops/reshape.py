@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from relay2py.ir import Dim, Sym, TensorType, dims
-from relay2py.ops import kit
+from relay2py.ops import channels, kit
 from relay2py.ops.attributes import Dims, DType, Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.positions import (
@@ -22,7 +22,15 @@ from relay2py.ops.positions import (
     require_rank,
     unravel,
 )
-from relay2py.ops.table import Builder, Fusion, OpTypeError, define_macro, define_op, require
+from relay2py.ops.table import (
+    Builder,
+    Fusion,
+    Operand,
+    OpTypeError,
+    define_macro,
+    define_op,
+    require,
+)
 
 # The values in `newshape` that are not extents.
 COPY, INFER, COPY_REST, MERGE, SPLIT = 0, -1, -2, -3, -4
@@ -131,7 +139,26 @@ def reshape_fold(out: TensorType, data: np.ndarray) -> np.ndarray:
     return data.reshape([int(extent) for extent in out.shape])
 
 
-define_op("reshape", reshape_type, reshape_compute, fusion=Fusion.RESHAPE, fold=reshape_fold)
+def reshape_layout(mover: channels.Mover, data: Operand) -> Operand | None:
+    """Where the two layouts are the same in memory, the reshape reads the moved form."""
+    if not mover.is_moved(data):
+        return None
+    moved = mover.moved(data, data.type.rank)
+    if channels.moves_data(moved.type.shape, channels.to_first(data.type.rank)):
+        return None
+    assert isinstance(mover.out, TensorType)
+    return reshaped(mover.builder, moved, mover.out.shape)
+
+
+define_op(
+    "reshape",
+    reshape_type,
+    reshape_compute,
+    fusion=Fusion.RESHAPE,
+    fold=reshape_fold,
+    layout=reshape_layout,
+    noop_if_same_type=True,
+)
 
 
 def reverse_reshape(builder: Builder, data: Any, *, newshape: Dims, allowzero: bool = False) -> Any:

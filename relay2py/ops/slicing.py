@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from tvm import tirx
 
-from relay2py.ir import Dim, TensorType, Tuple, dims
-from relay2py.ops import kit
-from relay2py.ops.attributes import Ints
+from relay2py.ir import Attrs, Dim, TensorType, Tuple, dims
+from relay2py.ops import channels, kit
+from relay2py.ops.attributes import Dims, Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.positions import (
     as_index,
@@ -178,12 +178,25 @@ def dyn_strided_slice(
     return builder.call("strided_slice", data, slice_mode=slice_mode, **bounds)
 
 
+@channels.by_attributes
+def strided_slice_layout(
+    rank: int, *, begin: Dims, end: Dims, strides: Dims, axes: Ints | None
+) -> Attrs | None:
+    count, strides = len(begin), (*strides, *[1] * rank)
+    if not 0 < count == len(end) <= rank or any(stride != 1 for stride in strides[count:]):
+        return None
+    sliced = range(count) if axes is None else axes
+    places = channels.to_first(rank)
+    return {"axes": tuple(places[axis] for axis in sliced), "strides": strides[:count]}
+
+
 define_op(
     "strided_slice",
     strided_slice_type,
     strided_slice_compute,
     fusion=Fusion.INJECTIVE,
     fold=strided_slice_fold,
+    layout=strided_slice_layout,
 )
 define_macro("dyn.strided_slice", dyn_strided_slice)
 

@@ -17,6 +17,11 @@ rule, and its attributes, with their types and defaults, are the keyword-only on
     arrays of dimensions it turns arithmetic on `shape_of` into Python integers.
 `infer_args(*types, **attrs)` is given None for inputs of unknown type, and returns a type (or None)
     for each input: this is how an untyped weight gets its shape.
+`layout(mover, *atoms, **attrs)` rewrites the call with channels last; see `ops/channels.py`.
+`cost(out, *types, **attrs)` counts arithmetic operations by the textbook definition, a multiply-add
+    as two. Without one, moving data is free, and anything else costs one for each element.
+`channel_axes(weight, **attrs)` is for an operator that is linear in its second input, a weight. It
+    gives the result's axis of channels and the weight's axes that count them, major first, or None.
 
 Every rule but the first receives only those attributes that it names.
 """
@@ -30,13 +35,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypedDict, Unpack
 
-from relay2py.ir import Atom, Attrs, Call, Dim, Sym, TensorType, nearest
+from relay2py.ir import Atom, Attrs, Call, Dim, Sym, TensorType, Type, nearest
+from relay2py.ir.types import tensors
 from relay2py.ops.attributes import REQUIRED, Attribute, read_attributes
 from relay2py.ops.qnn.options import QnnOptions
 
 Rule: TypeAlias = Callable[..., Any]
+Operand: TypeAlias = Any  # An atom whose `.type` is the tensor or tuple that the rule asks for.
 
 
 class Fusion(enum.Enum):
@@ -45,7 +52,8 @@ class Fusion(enum.Enum):
     INJECTIVE = "injective"  # Each element is a cheap function of a few input elements.
     REDUCE = "reduce"  # Takes in the pointwise and injective operators that feed it.
     ANCHOR = "anchor"  # Reads its inputs many times; takes in the pointwise operators after it.
-    OPAQUE = "opaque"  # A kernel of its own.
+    OPAQUE = "opaque"  # A kernel of its own, unless it is one of several tiny calls.
+    BARRIER = "barrier"  # A kernel of its own, however small.
 
 
 class OpTypeError(Exception):
@@ -61,10 +69,10 @@ class Builder(Protocol):
 
     qnn: QnnOptions
 
-    def call(self, op: str, /, *args: Atom, **attrs: Any) -> Any:
+    def call(self, op: str, /, *args: Atom, **attrs: Any) -> Operand:
         """Add an operator call, and return its result."""
 
-    def field(self, value: Atom, index: int) -> Any:
+    def field(self, value: Atom, index: int) -> Operand:
         """A field of a tuple."""
 
     def dims(self, tensor: Atom) -> tuple[Dim, ...]:
@@ -73,7 +81,7 @@ class Builder(Protocol):
     def extents(self, tensor: Atom) -> tuple[Dim, ...]:
         """As `dims`, for elements that must not be negative."""
 
-    def pack(self, values: Sequence[Dim], type_: TensorType) -> Any:
+    def pack(self, values: Sequence[Dim], type_: TensorType) -> Operand:
         """The tensor that has these elements."""
 
 
@@ -85,7 +93,14 @@ class Op:
     expand: Rule | None = None
     fold: Rule | None = None
     infer_args: Rule | None = None
+    layout: Rule | None = None
+    cost: Rule | None = None
+    channel_axes: Rule | None = None
     fusion: Fusion = Fusion.OPAQUE
+    commutative: bool = False  # Patterns match its two inputs in either order.
+    synonym_of: str = ""  # An operator that computes the same, whose patterns match this one too.
+    noop_if_same_type: bool = False  # It returns its first input, if that has the result's type.
+    smooth: bool = False  # An error in the last bit of its input stays a rounding error.
     refusal: str = ""
 
     @property
@@ -133,20 +148,27 @@ class Op:
         return given
 
 
+class Traits(TypedDict, total=False):
+    """The optional fields of `Op`."""
+
+    expand: Rule | None
+    fold: Rule | None
+    infer_args: Rule | None
+    layout: Rule | None
+    cost: Rule | None
+    channel_axes: Rule | None
+    fusion: Fusion
+    commutative: bool
+    synonym_of: str
+    noop_if_same_type: bool
+    smooth: bool
+
+
 OPS: dict[str, Op] = {}
 
 
-def define_op(
-    name: str,
-    type_rule: Rule,
-    compute: Rule,
-    *,
-    fusion: Fusion = Fusion.OPAQUE,
-    expand: Rule | None = None,
-    fold: Rule | None = None,
-    infer_args: Rule | None = None,
-) -> None:
-    _add(Op(name, type_rule, compute, expand, fold, infer_args, fusion))
+def define_op(name: str, type_rule: Rule, compute: Rule, **traits: Unpack[Traits]) -> None:
+    _add(Op(name, type_rule, compute, **traits))
 
 
 def define_macro(
@@ -168,6 +190,16 @@ def _add(op: Op) -> None:
 def attrs_of(call: Call) -> dict[str, Any]:
     """All attributes of a checked call."""
     return OPS[call.op].with_defaults(call.attrs)
+
+
+def cost_of(call: Call, out: Type) -> int:
+    """The arithmetic operations of a checked call whose inputs have static types."""
+    op, types = OPS[call.op], [arg.type for arg in call.args]
+    if op.cost:
+        return int(run_rule(op.cost, (out, *types), attrs_of(call)))
+    if op.fusion in (Fusion.RESHAPE, Fusion.INJECTIVE):
+        return 0
+    return max(sum(int(t.size) for t in tensors(type_) if t.is_static) for type_ in (out, *types))
 
 
 def run_rule(rule: Rule, args: Sequence[Any], attrs: Attrs, **offered: object) -> Any:

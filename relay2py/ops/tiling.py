@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from relay2py.ir import TensorType, dims
-from relay2py.ops import kit
+from relay2py.ops import channels, kit
 from relay2py.ops.attributes import Dims, DType
 from relay2py.ops.kit import Expr, Tensor
 from relay2py.ops.positions import (
@@ -61,6 +61,7 @@ define_op(
     fusion=Fusion.INJECTIVE,
     expand=broadcast_to_expand,
     fold=broadcast_to_fold,
+    noop_if_same_type=True,
 )
 define_macro("broadcast_to_like", broadcast_to_like)
 define_macro("dyn.broadcast_to", dyn_broadcast_to)
@@ -114,4 +115,11 @@ def repeat_fold(out: TensorType, data: np.ndarray, *, repeats: int, axis: int) -
     return np.repeat(data, repeats, axis)
 
 
-define_op("repeat", repeat_type, repeat_compute, fusion=Fusion.INJECTIVE, fold=repeat_fold)
+define_op(
+    "repeat",
+    repeat_type,
+    repeat_compute,
+    fusion=Fusion.INJECTIVE,
+    fold=repeat_fold,
+    layout=channels.by_axis,
+)

@@ -8,7 +8,7 @@ import numpy as np
 from tvm import tirx
 
 from relay2py.ir import TensorType
-from relay2py.ops import arith, kit
+from relay2py.ops import arith, channels, kit
 from relay2py.ops.attributes import Ints
 from relay2py.ops.kit import Expr, Tensor
 from relay2py.ops.layouts import Layout, parse_layout
@@ -21,7 +21,7 @@ from relay2py.ops.positions import (
     require_shape,
     required_axis,
 )
-from relay2py.ops.table import Builder, Fusion, define_op, require
+from relay2py.ops.table import Builder, Fusion, Operand, define_op, require
 
 
 def permutation(axes: Ints | None, rank: int) -> Ints:
@@ -45,8 +45,21 @@ def transpose_fold(out: TensorType, data: np.ndarray, *, axes: Ints | None) -> n
     return data.transpose(permutation(axes, out.rank))
 
 
+def transpose_layout(mover: channels.Mover, data: Operand, *, axes: Ints | None) -> Operand | None:
+    if not mover.is_moved(data):
+        return None
+    rank = data.type.rank
+    order = [channels.to_first(rank)[axis] for axis in permutation(axes, rank)]
+    return mover.transposed(mover.moved(data, rank), order)
+
+
 define_op(
-    "transpose", transpose_type, transpose_compute, fusion=Fusion.INJECTIVE, fold=transpose_fold
+    "transpose",
+    transpose_type,
+    transpose_compute,
+    fusion=Fusion.INJECTIVE,
+    fold=transpose_fold,
+    layout=transpose_layout,
 )
 
 
@@ -127,7 +140,14 @@ def reverse_fold(out: TensorType, data: np.ndarray, *, axis: int) -> np.ndarray:
     return np.flip(data, axis)
 
 
-define_op("reverse", reverse_type, reverse_compute, fusion=Fusion.INJECTIVE, fold=reverse_fold)
+define_op(
+    "reverse",
+    reverse_type,
+    reverse_compute,
+    fusion=Fusion.INJECTIVE,
+    fold=reverse_fold,
+    layout=channels.by_axis,
+)
 
 
 def reverse_sequence_type(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from tvm import tirx
@@ -16,7 +16,7 @@ from relay2py.ops import arith, kit, maths
 from relay2py.ops.attributes import DType
 from relay2py.ops.folding import fold_pointwise
 from relay2py.ops.kit import Expr, dtype_of, let
-from relay2py.ops.table import Builder, Fusion, Rule, define_macro, define_op, require
+from relay2py.ops.table import Builder, Fusion, Rule, Traits, define_macro, define_op, require
 
 
 def same_type(data: TensorType) -> TensorType:
@@ -29,20 +29,24 @@ def define_pointwise(
     element: Callable[..., Expr],
     on_arrays: Rule | None = None,
     on_dims: Rule | None = None,
+    **traits: Unpack[Traits],
 ) -> None:
     """An operator from what it does to TIR scalars, and for folding, to arrays and dimensions."""
-    fold = fold_pointwise(on_arrays, on_dims) if on_arrays else None
-    define_op(name, type_rule, kit.pointwise(element), fusion=Fusion.POINTWISE, fold=fold)
+    traits["fusion"] = Fusion.POINTWISE
+    traits["fold"] = fold_pointwise(on_arrays, on_dims) if on_arrays else None
+    define_op(name, type_rule, kit.pointwise(element), **traits)
 
 
 # Real functions. They are not folded, because libraries round them differently.
 
-for _name in ("exp", "erf", "tanh", "log", "log2", "log10", "sin", "cos", "sigmoid"):
+for _name in ("exp", "log", "log2", "log10", "sin", "cos"):
     define_pointwise(_name, same_type, getattr(maths, _name))
+for _name in ("erf", "tanh", "sigmoid"):
+    define_pointwise(_name, same_type, getattr(maths, _name), smooth=True)
 for _name in ("tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"):
     define_pointwise(_name, same_type, maths.libm(_name))
 for _name in ("exp", "erf", "tanh"):
-    define_pointwise(f"fast_{_name}", same_type, getattr(maths, _name))
+    define_pointwise(f"fast_{_name}", same_type, getattr(maths, _name), synonym_of=_name)
 
 
 def _in_working_dtype(function: Rule) -> Rule:
@@ -83,7 +87,7 @@ def _bitwise_not_type(data: TensorType) -> TensorType:
     return data
 
 
-define_pointwise("copy", same_type, _same, _same, _same)
+define_pointwise("copy", same_type, _same, _same, _same, noop_if_same_type=True)
 define_pointwise(
     "negative", same_type, arith.negative, lambda x: x if x.dtype == bool else -x, lambda d: -d
 )
@@ -151,7 +155,12 @@ def _reinterpret_type(data: TensorType, *, dtype: DType) -> TensorType:
 
 
 define_pointwise(
-    "cast", _cast_type, lambda x, *, dtype: arith.cast(x, dtype), cast_array, _cast_dim
+    "cast",
+    _cast_type,
+    lambda x, *, dtype: arith.cast(x, dtype),
+    cast_array,
+    _cast_dim,
+    noop_if_same_type=True,
 )
 define_macro("cast_like", _cast_like)
 define_pointwise(
@@ -159,6 +168,7 @@ define_pointwise(
     _reinterpret_type,
     lambda x, *, dtype: arith.reinterpret(x, dtype),
     lambda x, *, dtype: x != 0 if dtype == "bool" else x.view(dtype),
+    noop_if_same_type=True,
 )
 
 # Clipping and activations.

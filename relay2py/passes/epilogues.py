@@ -7,50 +7,43 @@ A call stays where it is if an operand cannot be broadcast in the earlier shape.
 
 from __future__ import annotations
 
-from typing import Any
-
 from relay2py import ir
-from relay2py.ops import OPS, Fusion
-from relay2py.passes.matching import regrouped, rewrite_if_used, shape, viewed
-from relay2py.passes.rewrite import Rewriter
+from relay2py.ir.matching import Match
+from relay2py.ir.paths import Descendant
+from relay2py.ir.patterns import Pattern, is_op
+from relay2py.ops import Fusion
+from relay2py.passes.rewrite import Rewriter, Rule, apply_rules, ops_where
+from relay2py.passes.views import composed_reshapes, regrouped, shape, viewed
 
 MAX_EPILOGUE = 32  # Calls to look back through for the anchor.
 
 
 def hoist_epilogues(module: ir.Module) -> ir.Module:
-    return rewrite_if_used(module, _hoist, "reshape")
+    return apply_rules(module, _RULES)
 
 
-def _hoist(rewriter: Rewriter, call: ir.Call, type_: Any) -> ir.Atom | None:
-    if call.op == "reshape" and rewriter.producer(call.args[0], "reshape"):
-        return viewed(rewriter, call.args[0], type_.shape)
-    if OPS[call.op].fusion is not Fusion.POINTWISE or not isinstance(type_, ir.TensorType):
-        return None
-    for arg in call.args:
-        view = rewriter.producer(arg, "reshape")
-        if view is None or shape(arg) != type_.shape or not _follows_anchor(rewriter, view.args[0]):
-            continue
-        earlier = shape(view.args[0])
-        shapes = [
-            earlier
-            if shape(other) == type_.shape
-            else regrouped(shape(other), type_.shape, earlier)
-            for other in call.args
-        ]
-        args = [(other, new) for other, new in zip(call.args, shapes) if new is not None]
-        if len(args) == len(call.args):
-            result = rewriter.call(call.op, *[viewed(rewriter, *a) for a in args], **call.attrs)
-            return viewed(rewriter, result, type_.shape)
-    return None
+def _pointwise_on(operand: Pattern) -> Pattern:
+    """A pointwise call that has `operand` among its inputs, and does not broadcast it."""
+    call = ops_where(lambda op: op.fusion is Fusion.POINTWISE).with_an_input(operand)
+    return call.where(lambda match, atom: match.shape(operand) == match.shape(atom))
 
 
-def _follows_anchor(rewriter: Rewriter, atom: ir.Atom) -> bool:
-    pending = [atom]
-    for _ in range(MAX_EPILOGUE):
-        call = rewriter.producer(pending.pop(0)) if pending else None
-        fusion = OPS[call.op].fusion if call else None
-        if fusion is Fusion.ANCHOR:
-            return True
-        if call and fusion is Fusion.POINTWISE:
-            pending += [arg for arg in call.args if shape(arg) == shape(atom)]
-    return False
+def _hoisted() -> Rule:
+    anchor = ops_where(lambda op: op.fusion is Fusion.ANCHOR).with_any_inputs()
+    fusible = Descendant(anchor, _pointwise_on, MAX_EPILOGUE)
+    view = is_op("reshape")(fusible)
+
+    def replacement(rewriter: Rewriter, match: Match) -> ir.Atom | None:
+        call, late, early = match.call(match.root), match.shape(view), match.shape(fusible)
+        args = [match.path(arg)[0] if match.is_same(arg, match[view]) else arg for arg in call.args]
+        shapes = [early if shape(a) == late else regrouped(shape(a), late, early) for a in args]
+        moved = [(arg, extents) for arg, extents in zip(args, shapes) if extents is not None]
+        if len(moved) < len(args):
+            return None
+        result = rewriter.call(call.op, *[viewed(rewriter, *pair) for pair in moved], **call.attrs)
+        return viewed(rewriter, result, late)
+
+    return Rule(_pointwise_on(view), replacement)
+
+
+_RULES = [composed_reshapes(), _hoisted()]

@@ -76,7 +76,8 @@ class Grouping:
             return False
         call, results = self.calls[position], tensors(self.bindings[position].var.type)
         operands = [tensor for arg in call.args for tensor in tensors(arg.type)]
-        if "stop_fusion" in call.op or not all(t.is_static for t in (*results, *operands)):
+        is_barrier = self._fusion(position) is Fusion.BARRIER
+        if is_barrier or not all(t.is_static for t in (*results, *operands)):
             return False
         largest = max((int(tensor.size) for tensor in operands), default=0)
         return largest <= TINY_OPERAND and all(int(tensor.size) <= limit for tensor in results)

@@ -1,56 +1,139 @@
-"""The frame of a pass that replaces operator calls, one at a time, from first to last.
+"""The frame of a pass that replaces values one at a time, from first to last.
 
-    def drop_double_negation(rewriter, call, type_):
-        if call.op == "negative" and (inner := rewriter.producer(call.args[0], "negative")):
-            rewriter.absorb(call.args[0])
-            return inner.args[0]
+    x = wildcard()
 
-    module = rewrite(module, drop_double_negation)
+    def cancel(rewriter, match):
+        rewriter.absorb(*match.interior)
+        return match[x]
 
-A rule sees a call whose inputs have been rewritten already. It returns the atom that replaces the
-result, made with `rewriter.call(...)`, or None. What it makes is not rewritten again.
+    module = apply_rules(module, [Rule(-(-x), cancel)])
+
+A rule sees a value whose inputs have been rewritten already, in canonical form. Its replacement
+returns the atom that takes the value's place, made with `rewriter.call(...)`, or None to decline.
+`rewrite` does the same for a function that looks at every call.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from relay2py import ir
 from relay2py.check.builder import Builder
 from relay2py.ir import walk
-from relay2py.ops import attrs_of
+from relay2py.ir.matching import Match
+from relay2py.ir.patterns import OpPattern, Pattern, is_op
+from relay2py.ops import OPS, Op, attrs_of
+from relay2py.ops.transpose import permutation
 from relay2py.passes.dead import drop_dead_bindings
 
-Rule: TypeAlias = Callable[["Rewriter", ir.Call, Any], ir.Atom | None]
+MAX_SWEEPS = 100  # On the way to a fixed point.
+
+Visitor: TypeAlias = Callable[["Rewriter", ir.Call, ir.Type], ir.Atom | None]
 
 
-def rewrite(module: ir.Module, rule: Rule) -> ir.Module:
-    return drop_dead_bindings(
-        walk.map_bodies(module, lambda body: Rewriter(rule, body).block(body))
-    )
+@dataclass(frozen=True)
+class Rule:
+    pattern: Pattern
+    replacement: Callable[[Rewriter, Match], ir.Atom | None]
+
+
+def ops_where(test: Callable[[Op], object]) -> OpPattern:
+    """The operators whose entries in the table pass a test."""
+    return is_op(*[name for name, op in OPS.items() if test(op)])
+
+
+def rewrite(module: ir.Module, visit: Visitor) -> ir.Module:
+    def replacement(rewriter: Rewriter, value: ir.Value) -> ir.Atom | None:
+        return visit(rewriter, value, rewriter.var.type) if isinstance(value, ir.Call) else None
+
+    return _sweep(module, replacement)
+
+
+def apply_rules(module: ir.Module, rules: Sequence[Rule], *, repeat: bool = False) -> ir.Module:
+    """Replace each value by the first rule that matches it and does not decline.
+
+    What a replacement makes is not rewritten again, unless `repeat` asks for a fixed point.
+    """
+    for _ in range(MAX_SWEEPS):
+        used = _operators_in(module)
+        if not any(rule.pattern.is_possible(used) for rule in rules):
+            return module  # Looking costs much less than a sweep.
+        chooser = _Chooser(rules)
+        module = _sweep(module, chooser.replacement)
+        if not (repeat and chooser.has_replaced):
+            return module
+    message = f"the rules still change the program after {MAX_SWEEPS} sweeps"
+    raise ir.RelayError(message, code="limit", hint="one of them may match what it makes")
+
+
+def _operators_in(module: ir.Module) -> set[str]:
+    values = [binding.value for binding in walk.all_bindings(*walk.bodies(module))]
+    names = {value.op for value in values if isinstance(value, ir.Call)}
+    return names | {OPS[name].synonym_of for name in names}
+
+
+def _sweep(
+    module: ir.Module, replacement: Callable[[Rewriter, ir.Value], ir.Atom | None]
+) -> ir.Module:
+    changed = walk.map_bodies(module, lambda body: Rewriter(replacement, body).block(body))
+    return drop_dead_bindings(changed)
+
+
+class _Chooser:
+    """Tries, on each value, the rules whose patterns can end in its operator."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = [(rule, rule.pattern.root_operators()) for rule in rules]
+        self._by_operator: dict[str, list[Rule]] = {}
+        self.has_replaced = False
+
+    def _candidates(self, name: str) -> list[Rule]:
+        if name not in self._by_operator:
+            names = {name, OPS[name].synonym_of} if name else set()
+            found = [rule for rule, roots in self._rules if roots is None or roots & names]
+            self._by_operator[name] = found
+        return self._by_operator[name]
+
+    def replacement(self, rewriter: Rewriter, value: ir.Value) -> ir.Atom | None:
+        for rule in self._candidates(value.op if isinstance(value, ir.Call) else ""):
+            for match in rule.pattern.matches(rewriter.var, rewriter):
+                if (result := rule.replacement(rewriter, match)) is not None:
+                    self.has_replaced = True
+                    return result
+                rewriter.absorbed.clear()
+        return None
 
 
 class Rewriter(Builder):
-    def __init__(self, rule: Rule, body: ir.Block) -> None:
-        super().__init__()
-        self._rule = rule
-        self.var = ir.Var("")  # The result of the call that the rule is looking at.
-        self._replaced: dict[ir.Atom, ir.Atom] = {}
-        self._absorbed: list[ir.Origin] = []
-        self._uses: Counter[ir.Atom] = Counter()
-        for block in walk.all_blocks(body):
-            for value in [*[binding.value for binding in block.bindings], block.result]:
-                self._uses.update(set(walk.operands(value)))
+    """Copies a function's body. It is also the `Graph` of what it has copied so far."""
 
-    def producer(self, atom: ir.Atom, *ops: str) -> ir.Call | None:
-        """The call in this block that made `atom`, if it is of one of `ops` (by default, any)."""
-        if atom not in self._places or self._places[atom][0] is not self.bindings:  # type: ignore[index]
-            return None
-        value = self.bindings[self._places[atom][1]].value  # type: ignore[index]
-        return value if isinstance(value, ir.Call) and (not ops or value.op in ops) else None
+    operators = OPS
+    canonical = True
+
+    def __init__(
+        self, replacement: Callable[[Rewriter, ir.Value], ir.Atom | None], body: ir.Block
+    ) -> None:
+        super().__init__()
+        self._replacement = replacement
+        self.var = ir.Var("")  # The binding that is being looked at, and its value.
+        self._value: ir.Value | None = None
+        self.absorbed: list[ir.Origin] = []
+        self._replaced: dict[ir.Atom, ir.Atom] = {}
+        self._uses = walk.reader_counts(body)
+
+    def definition(self, atom: ir.Atom) -> ir.Value | None:
+        """Only values of the current block, so that no rewrite moves work into a branch or loop."""
+        if atom is self.var:
+            return self._value
+        bindings, position = self._places.get(atom, (None, 0))
+        return self.bindings[position].value if bindings is self.bindings else None
+
+    def producer(self, atom: ir.Atom, op: str = "") -> ir.Call | None:
+        """The call in this block that made `atom`, if it is of `op` (by default, of any)."""
+        value = self.definition(atom)
+        return value if isinstance(value, ir.Call) and op in ("", value.op) else None
 
     def uses(self, atom: ir.Atom) -> int:
         """How many bindings read `atom`, counting those that a rule has left dead."""
@@ -58,7 +141,7 @@ class Rewriter(Builder):
 
     def absorb(self, *atoms: ir.Atom) -> None:
         """The replacement also does the work of these values: its comment will name them."""
-        self._absorbed += [b.origin for atom in atoms if (b := self.binding_of(atom))]
+        self.absorbed += [b.origin for atom in atoms if (b := self.binding_of(atom))]
 
     def check(self, condition: ir.Sym, message: str) -> None:
         """A rewrite keeps the meaning, so the checks of the calls that it replaces cover it."""
@@ -68,20 +151,18 @@ class Rewriter(Builder):
         for binding in block.bindings:
             value = walk.map_operands(binding.value, self._current)
             result = None
-            if isinstance(value, ir.Call):
-                result = self._apply_rule(value, binding)
-            elif isinstance(value, ir.Field) and isinstance(value.value, ir.Tuple):
+            if isinstance(value, ir.Field) and isinstance(value.value, ir.Tuple):
                 result = value.value.fields[value.index]
+            elif isinstance(value, ir.Call | ir.Field | ir.Apply):
+                result = self._replace(binding, value)
             if result is None:
-                self.append(
-                    ir.Binding(binding.var, walk.map_blocks(value, self.block), binding.origin)
-                )
+                self.append(binding.with_value(walk.map_blocks(value, self.block)))
                 continue
             self._replaced[binding.var] = result
             if isinstance(result, ir.Constant):
                 self._forget_spent_constants(binding.value)
                 continue
-            # An older value had this binding among its readers, and takes over this one's readers.
+            # The result gains the readers of this binding, and loses this binding as a reader.
             self._uses[result] += self._uses[binding.var] - (result in walk.operands(value))
         return self.close(walk.map_atom(block.result, self._current))
 
@@ -96,28 +177,33 @@ class Rewriter(Builder):
     def _current(self, atom: ir.Atom) -> ir.Atom:
         return self._replaced.get(atom, atom)
 
-    def _apply_rule(self, call: ir.Call, binding: ir.Binding) -> ir.Atom | None:
-        self.origin, self._absorbed, start = binding.origin, [], len(self.bindings)
-        self.var = binding.var
-        result = self._rule(self, call, binding.var.type)
-        made = self.bindings[start:]
-        self.origin = origin = (
-            binding.origin.absorbing(*self._absorbed) if self._absorbed else binding.origin
-        )
+    def _replace(self, binding: ir.Binding, value: ir.Value) -> ir.Atom | None:
+        self.origin, self.fusion_group = binding.origin, binding.fusion_group
+        self.var, self._value, self.absorbed, start = binding.var, value, [], len(self.bindings)
+        result = self._replacement(self, value)
+        if len(self.bindings) > start:
+            self._give_origins(self.bindings[start:], result)
+        return result
+
+    def _give_origins(self, made: list[ir.Binding], result: ir.Atom | None) -> None:
+        """The source's value is the last computation's, whatever transposes and reshapes follow."""
+        origin = self.origin.absorbing(*self.absorbed) if self.absorbed else self.origin
         for new in made:
             self.set_origin(new.var, origin.step())
-        # The value is in the last real computation, whatever transposes and reshapes follow it.
-        holder, fresh = result, {new.var for new in made}
-        axes = origin.axes
-        while holder in fresh:
-            assert isinstance(holder, ir.Var)
+        holder, fresh, axes = result, {new.var for new in made}, origin.axes
+        while isinstance(holder, ir.Var) and holder in fresh:
             self.set_origin(holder, replace(origin, axes=axes))
-            move = self.producer(holder, "transpose", "reshape")
-            if move is None or (move.op == "reshape" and axes is not None):
-                break
-            if move.op == "transpose":
-                rank = holder.type.rank  # type: ignore[union-attr]
-                order = [a % rank for a in attrs_of(move)["axes"] or reversed(range(rank))]
-                axes = tuple(order[a] for a in axes or range(rank))
-            holder = move.args[0]
-        return result
+            if transpose := self.producer(holder, "transpose"):
+                order = order_of(transpose)
+                axes = tuple(order[axis] for axis in axes or range(len(order)))
+                holder = transpose.args[0]
+            else:
+                view = self.producer(holder, "reshape") if axes is None else None
+                holder = view.args[0] if view else None
+
+
+def order_of(transpose: ir.Call) -> tuple[int, ...]:
+    """The axes of a transpose, counted from 0."""
+    data = transpose.args[0].type
+    assert isinstance(data, ir.TensorType)
+    return permutation(attrs_of(transpose)["axes"], data.rank)

@@ -11,95 +11,113 @@ becomes a single product. The one change to arithmetic is to `erf(%x / constant)
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from relay2py import ir
-from relay2py.ops import attrs_of
-from relay2py.passes.matching import order_of, shape, sole_producer, viewed
-from relay2py.passes.rewrite import Rewriter, Rule, rewrite
+from relay2py.ir.matching import Match
+from relay2py.ir.patterns import Pattern, is_constant, is_op, wildcard
+from relay2py.ops.channels import moves_data
+from relay2py.passes.rewrite import Rewriter, Rule, apply_rules, ops_where, order_of
+from relay2py.passes.spellings import WIDE_FLOATS, number
+from relay2py.passes.views import composed_reshapes, shape, transposed, viewed
+
+_reshape, _transpose = is_op("reshape"), is_op("transpose")
+_single_product = is_op("nn.dense", "nn.matmul")
 
 
 def simplify(module: ir.Module) -> ir.Module:
-    def rule(rewriter: Rewriter, call: ir.Call, type_: ir.Type) -> ir.Atom | None:
-        return _RULES[call.op](rewriter, call, type_) if call.op in _RULES else None
-
-    return rewrite(module, rule)
+    return apply_rules(module, _RULES)
 
 
-def _reshape(rewriter: Rewriter, call: ir.Call, type_: ir.TensorType) -> ir.Atom | None:
-    data = call.args[0]
-    if shape(data) == type_.shape or rewriter.producer(data, "reshape"):
-        return viewed(rewriter, data, type_.shape)
-    product = sole_producer(rewriter, data, "nn.dense", "nn.matmul")
-    if product is None or product.attrs.get("transpose_a") or shape(data)[-1:] != type_.shape[-1:]:
-        return None
-    if math.prod(shape(data)[:-1]) != math.prod(type_.shape[:-1]):
-        return None
-    rows, weight = product.args
-    rewriter.absorb(data)
-    rows = viewed(rewriter, rows, (*type_.shape[:-1], shape(rows)[-1]))
-    return rewriter.call(product.op, rows, weight, **product.attrs)
+def _needless_reshape() -> Rule:
+    x = wildcard()
+    pattern = _reshape(x).where(lambda match, atom: match[x].type == atom.type)
+    return Rule(pattern, lambda _, match: match[x])
 
 
-def transposed(rewriter: Rewriter, data: ir.Atom, order: Sequence[int]) -> Any:
-    """`transpose(data, order)`, or a view where only axes of extent 1 move."""
-    moved = [axis for axis in order if shape(data)[axis] != 1]
-    if moved == sorted(moved):
-        return viewed(rewriter, data, [shape(data)[axis] for axis in order])
-    return rewriter.call("transpose", data, axes=tuple(order))
+def _reshaped_product() -> Rule:
+    """A reshape of a product's rows is done on its first input, where it may cancel another."""
+    rows, weight = wildcard(), wildcard()
+    product = _single_product(rows, weight).used_once()
+
+    def replacement(rewriter: Rewriter, match: Match) -> ir.Atom | None:
+        call, old, new = match.call(product), match.shape(product), shape(match.root)
+        if call.attrs.get("transpose_a") or old[-1:] != new[-1:]:
+            return None
+        if math.prod(old[:-1]) != math.prod(new[:-1]):
+            return None
+        rewriter.absorb(*match.interior)
+        regrouped = viewed(rewriter, match[rows], (*new[:-1], match.shape(rows)[-1]))
+        return rewriter.call(call.op, regrouped, match[weight], **call.attrs)
+
+    return Rule(_reshape(product), replacement)
 
 
-def _transpose(rewriter: Rewriter, call: ir.Call, _: ir.TensorType) -> ir.Atom | None:
-    data, order = call.args[0], order_of(call)
-    if earlier := rewriter.producer(data, "transpose"):
-        first = order_of(earlier)
-        return transposed(rewriter, earlier.args[0], [first[axis] for axis in order])
-    moved = [axis for axis in order if shape(data)[axis] != 1]
-    return transposed(rewriter, data, order) if moved == sorted(moved) else None
+def _composed_transposes() -> Rule:
+    x = wildcard()
+    first = _transpose(x)
+
+    def replacement(rewriter: Rewriter, match: Match) -> ir.Atom:
+        before, after = order_of(match.call(first)), order_of(match.call(match.root))
+        return transposed(rewriter, match[x], [before[axis] for axis in after])
+
+    return Rule(_transpose(first), replacement)
 
 
-def _take(rewriter: Rewriter, call: ir.Call, _: ir.TensorType) -> ir.Atom | None:
+def _transpose_as_view() -> Rule:
+    x = wildcard()
+    pattern = _transpose(x).where(
+        lambda m, atom: not moves_data(m.shape(x), order_of(m.call(atom)))
+    )
+    return Rule(pattern, lambda rewriter, match: viewed(rewriter, match[x], shape(match.root)))
+
+
+def _slice_of_transpose() -> Rule:
     """Pick a slice before a transpose and not after, as of a joint query, key and value."""
-    (data, position), attrs = call.args, attrs_of(call)
-    earlier = rewriter.producer(data, "transpose")
-    if earlier is None or shape(position) or attrs["axis"] is None or attrs["batch_dims"]:
-        return None
-    if not isinstance(position, ir.Constant):
-        return None
-    order = order_of(earlier)
-    taken = order[attrs["axis"]]
-    part = rewriter.call("take", earlier.args[0], position, **{**call.attrs, "axis": taken})
-    return transposed(rewriter, part, [axis - (axis > taken) for axis in order if axis != taken])
+    x, position = wildcard(), is_constant().has_shape(())
+    transpose = _transpose(x)
+
+    def replacement(rewriter: Rewriter, match: Match) -> ir.Atom | None:
+        attrs, order = match.attrs(match.root), order_of(match.call(transpose))
+        if attrs["axis"] is None:
+            return None
+        taken = order[attrs["axis"]]
+        part = rewriter.call("take", match[x], match[position], **{**attrs, "axis": taken})
+        rest = [axis - (axis > taken) for axis in order if axis != taken]
+        return transposed(rewriter, part, rest)
+
+    return Rule(is_op("take")(transpose, position).has_attr(batch_dims=0), replacement)
 
 
-def _product(rewriter: Rewriter, call: ir.Call, type_: ir.TensorType) -> ir.Atom | None:
-    attrs = {"transpose_a": False, "transpose_b": True, **attrs_of(call)}
-    a, transpose_a = _untransposed(rewriter, call.args[0], attrs["transpose_a"], call.op)
-    b, transpose_b = _untransposed(rewriter, call.args[1], attrs["transpose_b"], call.op)
-    batched = call.op == "nn.batch_matmul"
-    if batched and not transpose_a and shape(a)[0] == type_.shape[0]:
-        weight = _only_matrix(rewriter, b)
-        b, batched = (b, True) if weight is None else (weight, False)
-    if a is call.args[0] and b is call.args[1]:
-        return None
-    kept = {name: value for name, value in call.attrs.items() if name in ("units", "out_dtype")}
-    if not batched and not transpose_a and transpose_b:
-        return rewriter.call("nn.dense", a, b, **kept)
-    op = "nn.batch_matmul" if batched else "nn.matmul"
-    return rewriter.call(op, a, b, **kept, transpose_a=transpose_a, transpose_b=transpose_b)
+def _product(*, batched: bool) -> Rule:
+    """An exchange of an operand's last two axes becomes a flag of the product."""
+    exchange = (0, 2, 1) if batched else (1, 0)
 
+    def exchanged(operand: Pattern) -> Pattern:
+        return _transpose(operand).where(lambda m, atom: order_of(m.call(atom)) == exchange)
 
-def _untransposed(rewriter: Rewriter, matrix: ir.Atom, flag: bool, op: str) -> tuple[Any, bool]:
-    """An operand and its flag, with an exchange of its last two axes moved into the flag."""
-    swap = (0, 2, 1) if op == "nn.batch_matmul" else (1, 0)
-    earlier = rewriter.producer(matrix, "transpose")
-    if earlier is None or order_of(earlier) != swap:
-        return matrix, flag
-    rewriter.absorb(matrix)
-    return earlier.args[0], not flag
+    a, b = wildcard(), wildcard()
+    turned_a, turned_b = exchanged(a), exchanged(b)
+
+    def replacement(rewriter: Rewriter, match: Match) -> ir.Atom | None:
+        call, attrs = match.call(match.root), match.attrs(match.root)
+        transpose_a = attrs.get("transpose_a", False) != (turned_a in match)
+        transpose_b = attrs.get("transpose_b", True) != (turned_b in match)
+        is_shared = batched and not transpose_a and match.shape(a)[0] == shape(match.root)[0]
+        weight = _only_matrix(rewriter, match[b]) if is_shared else None
+        if weight is None and not match.interior:
+            return None
+        rewriter.absorb(*match.interior)
+        args = (match[a], weight or match[b])
+        kept = {name: value for name, value in call.attrs.items() if name in ("units", "out_dtype")}
+        op = "nn.batch_matmul" if batched and weight is None else "nn.matmul"
+        if op == "nn.matmul" and not transpose_a and transpose_b:
+            return rewriter.call("nn.dense", *args, **kept)
+        return rewriter.call(op, *args, **kept, transpose_a=transpose_a, transpose_b=transpose_b)
+
+    product = is_op("nn.batch_matmul") if batched else _single_product
+    return Rule(product(turned_a | a, turned_b | b), replacement)
 
 
 def _only_matrix(rewriter: Rewriter, stack: ir.Atom) -> ir.Atom | None:
@@ -114,25 +132,29 @@ def _only_matrix(rewriter: Rewriter, stack: ir.Atom) -> ir.Atom | None:
     return viewed(rewriter, stack, matrix) if shape(stack) in (matrix, (1, *matrix)) else None
 
 
-def _smooth_function(rewriter: Rewriter, call: ir.Call, type_: ir.TensorType) -> ir.Atom | None:
-    """Multiply by a reciprocal. Not elsewhere: in `floor(%x / 3)`, the last bit is a whole unit."""
-    quotient = sole_producer(rewriter, call.args[0], "divide")
-    if quotient is None or type_.dtype not in ("float32", "float64"):
-        return None
-    data, divisor = quotient.args
-    if not isinstance(divisor, ir.Constant) or divisor.data.ndim:
-        return None
-    if not 1e-30 < abs(divisor.data.item()) < 1e30:
-        return None
-    rewriter.absorb(call.args[0])
-    reciprocal = ir.Constant(np.asarray(1 / divisor.data.item(), type_.dtype))
-    return rewriter.call(call.op, rewriter.call("multiply", data, reciprocal), **call.attrs)
+def _division_as_product() -> Rule:
+    """Only before a smooth function: in `floor(%x / 3)`, the last bit is a whole unit."""
+    x = wildcard()
+    divisor = is_constant().has_shape(()).where(lambda m, atom: 1e-30 < abs(number(m, atom)) < 1e30)
+    pattern = ops_where(lambda op: op.smooth)((x / divisor).used_once()).has_dtype(*WIDE_FLOATS)
+
+    def replacement(rewriter: Rewriter, match: Match) -> ir.Atom:
+        rewriter.absorb(*match.interior)
+        call = match.call(match.root)
+        reciprocal = ir.Constant(np.asarray(1 / number(match, divisor), match.type(x).dtype))
+        return rewriter.call(call.op, rewriter.call("multiply", match[x], reciprocal), **call.attrs)
+
+    return Rule(pattern, replacement)
 
 
-_RULES: dict[str, Rule] = {
-    "reshape": _reshape,
-    "transpose": _transpose,
-    "take": _take,
-    **dict.fromkeys(("nn.dense", "nn.matmul", "nn.batch_matmul"), _product),
-    **dict.fromkeys(("erf", "tanh", "sigmoid", "nn.softmax"), _smooth_function),
-}
+_RULES = [
+    _needless_reshape(),
+    composed_reshapes(),
+    _reshaped_product(),
+    _composed_transposes(),
+    _transpose_as_view(),
+    _slice_of_transpose(),
+    _product(batched=False),
+    _product(batched=True),
+    _division_as_product(),
+]

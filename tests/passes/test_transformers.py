@@ -10,8 +10,8 @@ import relay2py
 from relay2py import ir
 from relay2py.check import check
 from relay2py.passes.bind import bind_params
-from relay2py.passes.matching import regrouped
 from relay2py.passes.pipeline import stages
+from relay2py.passes.views import regrouped
 
 
 def kernels(body, bound=(), **inputs):
@@ -74,6 +74,18 @@ def test_pointwise_calls_join_the_product_before_a_reshape():
     verify(body, ["nn.dense", "add tanh multiply"], y * np.tanh(y), x=x, w=w, b=b[0])
 
 
+def test_a_scale_folds_into_the_weight_however_it_is_spelled():
+    x, w, b, g = random(6, 5), random(8, 5), random(8), random(8, seed=1) + 4
+    inputs = {"x": x, "w": w, "b": b, "g": g}
+    for body, expected in [
+        ("%g * (%b + nn.dense(%x, %w))", (x @ w.T + b) * g),
+        ("(nn.dense(%x, %w) - %b) / %g - %b", (x @ w.T - b) / g - b),
+        ('copy(cast(nn.dense(%x, %w), dtype="float32") + %b) * %g', (x @ w.T + b) * g),
+    ]:
+        verify(body, ["nn.dense add"], expected, bound=("w", "b", "g"), **inputs)
+    assert kernels("%g / nn.dense(%x, %w)", ("w", "g"), x=x, w=w, g=g) == ["nn.dense divide"]
+
+
 def test_a_regrouped_operand_broadcasts_as_before():
     shapes = [(24,), (4, 6), (6, 4), (2, 1, 12), (1, 2, 2, 6), (2, 3, 4, 1), (2, 2, 3, 2)]
     found = 0
@@ -97,6 +109,7 @@ def test_division_stays_exact_where_the_last_bit_counts():
 
 CENTRED = "%m = mean(%x, axis=[-1], keepdims=True); %c = subtract(%x, %m);"
 SQUARES = "mean(multiply(%c, %c), axis=[2], keepdims=True)"
+SUMMED = SQUARES.replace("mean", "sum")
 
 
 @pytest.mark.parametrize(
@@ -106,6 +119,12 @@ SQUARES = "mean(multiply(%c, %c), axis=[2], keepdims=True)"
         "divide(%c, sqrt(add(variance(%x, %m, axis=[-1], keepdims=True), 0.1f)))",
         f"multiply(rsqrt(add(0.1f, {SQUARES})), %c)",
         f"multiply(%c, divide(1f, power(add({SQUARES}, 0.1f), 0.5f)))",
+        f"multiply(power(sqrt(add({SQUARES}, 0.1f)), -1f), %c)",
+        f'divide(copy(%c), sqrt(add(cast({SQUARES}, dtype="float32"), 0.1f)))',
+        f"divide(%c, broadcast_to(sqrt(add({SQUARES}, 0.1f)), shape=[2, 3, 11]))",
+        "divide(%c, sqrt(add(expand_dims(mean(power(%c, 2f), axis=[2]), axis=2), 0.1f)))",
+        f"divide(%c, sqrt(add(divide({SUMMED}, 11f), 0.1f)))",
+        f"divide(%c, sqrt(add(multiply(divide(1f, 11f), {SUMMED}), 0.1f)))",
     ],
 )
 def test_layer_norm(normal):
@@ -123,10 +142,23 @@ def test_layer_norm(normal):
         "divide(%c, sqrt(add(mean(power(%c, 2f), axis=[1], keepdims=True), 0.1f)))",
         "divide(%c, sqrt(add(variance(%x, %m, axis=[-1], keepdims=True, unbiased=True), 0.1f)))",
         f"multiply(%c, sqrt(add({SQUARES}, 0.1f)))",
+        f"divide(%c, sqrt(add(divide({SUMMED}, 10f), 0.1f)))",
+        f"divide(%c, sqrt(add(reshape({SQUARES}, newshape=[2, 1, 3, 1]), 0.1f)))",
+        f'divide(%c, sqrt(add(cast(cast({SQUARES}, dtype="float16"), dtype="float32"), 0.1f)))',
+        f"%same = copy(%c); (%same, divide(%same, sqrt(add({SQUARES}, 0.1f))))",
     ],
 )
 def test_what_is_no_private_layer_norm_is_left(result):
     assert "nn.layer_norm" not in " ".join(kernels(CENTRED + result, x=random(2, 3, 11)))
+
+
+def test_layer_norm_whose_scale_joins_the_inverse_root():
+    x, g = random(2, 3, 11), random(11)
+    body = f"""%c = add(negative(mean(%x, axis=[-1], keepdims=True)), %x);
+        multiply(%c, multiply(%g, rsqrt(add({SQUARES}, 0.1f))))"""
+    expected = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 0.1) * g
+    verify(body, ["nn.layer_norm"], expected, x=x, g=g)
+    assert "nn.layer_norm" not in kernels(body, x=x, g=random(3, 1))
 
 
 def test_spelled_out_softmax():
@@ -135,6 +167,8 @@ def test_spelled_out_softmax():
         %e = exp(%s); %t = sum(%e, axis=[1], keepdims=True);"""
     verify(start + "divide(%e, %t)", ["nn.softmax"], softmax(x, 1), x=x)
     verify(start + "subtract(%s, log(%t))", ["nn.log_softmax"], np.log(softmax(x, 1)), x=x)
+    verify(start + "multiply(divide(1f, %t), %e)", ["nn.softmax"], softmax(x, 1), x=x)
+    verify(start.replace("exp", "fast_exp") + "%e / %t", ["nn.softmax"], softmax(x, 1), x=x)
     assert "nn.softmax" not in kernels(start + "divide(%s, %t)", x=x)
 
 
@@ -173,6 +207,36 @@ def test_attention_without_a_mask(extents):
     qkv = heads(*extents)
     expected = attended(lambda s: s / 3, **qkv)
     verify(attention("divide(%s, 3f)"), ["r2p.attention"], expected, **qkv)
+
+
+NOOP = 'cast({}, dtype="float32")'
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"SCORES": "multiply(0.25f, %s)"},
+        {"SCORES": "divide(multiply(%s, 0.5f), 2f)"},
+        {"SCORES": "%s", "batch_matmul(%q3": "batch_matmul(divide(%q3, 4f)"},
+        {"SCORES": "%s", "batch_matmul(%q3": "batch_matmul(multiply(0.25f, %q3)"},
+        {
+            "SCORES": "%s / 2f",
+            "transpose(%k, axes=[0, 2, 3, 1])": "0.5f * transpose(%k, axes=[0, 2, 3, 1])",
+        },
+        {"SCORES": "%s / 4f", "reshape(%p": "reshape(" + NOOP.format("%p")},
+        {"SCORES": NOOP.format("copy(%s) / 4f"), "batch_matmul(%q3": "batch_matmul(copy(%q3)"},
+        {"SCORES": "%s / 4f", "reshape(%2": "reshape(" + NOOP.format("%2")},
+        {"SCORES": "%s / 4f", "nn.softmax": "nn.fast_softmax"},
+    ],
+    ids=lambda changes: " ".join(changes.values()),
+)
+def test_each_spelling_of_attention_meets_the_rule(changes):
+    body, qkv = attention("SCORES"), heads(5, 7, 4, 4)
+    for old, new in changes.items():
+        assert old in body
+        body = body.replace(old, new)
+    expected = attended(lambda s: s / 4, **qkv)
+    verify(body, ["r2p.attention"], expected, **qkv)
 
 
 def test_fully_masked_rows_are_as_spelled_out():
@@ -249,8 +313,9 @@ def test_windows_with_a_joint_projection_and_two_masks():
         attention("multiply(add(%s, 1f), 2f)"),
         attention("add(%s, %s)"),
         attention("%s").replace("axis=3", "axis=2"),
+        attention("%s").replace("(%p,", '(cast(cast(%p, dtype="float16"), dtype="float32"),'),
     ],
-    ids=["weights are read", "scale after mask", "scores twice", "other axis"],
+    ids=["weights are read", "scale after mask", "scores twice", "other axis", "real cast"],
 )
 def test_what_is_no_private_attention_is_left(body):
     assert "r2p.attention" not in " ".join(kernels(body, **heads(5, 5, 4, 4)))

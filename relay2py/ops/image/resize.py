@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 from tvm import tirx
 
 from relay2py.ir import FLOATS, INTEGERS, Atom, TensorType
-from relay2py.ops import arith, kit, maths
+from relay2py.ops import arith, channels, kit, maths
 from relay2py.ops.arith import add, divide, multiply, select, subtract, unfused
 from relay2py.ops.attributes import Dims, DType, Floats, Ints
 from relay2py.ops.image import sampling
@@ -227,7 +227,13 @@ def _define_resize(rank: int) -> None:
         targets = [out.shape[axis] for axis in spatial_axes(attrs["layout"], rank, out.shape)]
         return resize(out, data, targets, roi, attrs)
 
-    define_op(f"image.resize{rank}d", resize_type_rule(rank), resize_compute, fusion=Fusion.ANCHOR)
+    define_op(
+        f"image.resize{rank}d",
+        resize_type_rule(rank),
+        resize_compute,
+        fusion=Fusion.ANCHOR,
+        layout=channels.by_layout,
+    )
 
 
 resize2d_type = resize_type_rule(2)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 from tvm import tirx
 
 from relay2py.ir import TensorType
 from relay2py.ops import kit
 from relay2py.ops.attributes import DType, Ints
+from relay2py.ops.channels import Mover, layout_names
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import Layout, parse_layout, spatial_letters
 from relay2py.ops.nn import sums
 from relay2py.ops.nn.window import Slide, make_slides, padded, per_axis, require_fit
 from relay2py.ops.positions import all_inside, split_index
-from relay2py.ops.table import Fusion, Rule, define_op, require
+from relay2py.ops.table import Fusion, Operand, Rule, Traits, define_op, require, run_rule
 
 
 @dataclass(frozen=True)
@@ -226,14 +228,61 @@ def conv_infer_rule(rank: int, *, transposed: bool = False) -> Rule:
     return conv_args
 
 
-def _define(name: str, rank: int) -> None:
-    rules = conv_type_rule(rank), conv_compute_rule(rank)
-    define_op(name, *rules, fusion=Fusion.ANCHOR, infer_args=conv_infer_rule(rank))
+def conv_layout(
+    mover: Mover, data: Operand, weight: Operand, *, data_layout: str, out_layout: str
+) -> Operand | None:
+    """A convolution starts a channels-last region, whatever the layout of what it reads."""
+    first, last = layout_names(rank := data.type.rank)
+    if data_layout != first or out_layout not in ("", first):
+        return None
+    if mover.is_worth_moving(data):
+        result = mover.call(mover.moved(data, rank), weight, data_layout=last, out_layout="")
+    else:  # Its kernel makes a padded copy anyway, and can transpose on the way.
+        result = mover.call(data, weight, out_layout=last)
+    return mover.restored(result)
 
 
-_define("nn.conv1d", 1)
-_define("nn.conv2d", 2)
-_define("nn.conv3d", 3)
+def output_channel_axes(
+    weight: TensorType, *, data_layout: str, kernel_layout: str, out_layout: str
+) -> tuple[int, list[int]] | None:
+    out, kernel = parse_layout(out_layout or data_layout), parse_layout(kernel_layout)
+    if out.is_blocked or kernel.is_blocked or "G" in kernel.order:
+        return None
+    return out.position("C"), [kernel.position("O")]
+
+
+def conv_channel_axes(
+    weight: TensorType, *, groups: int, channels: int | None, **attrs: Any
+) -> tuple[int, list[int]] | None:
+    if (found := run_rule(output_channel_axes, [weight], attrs)) is None:
+        return None
+    in_result, (outputs,) = found
+    # A depthwise weight may count its outputs as (input channel, multiplier).
+    if weight.shape[outputs] == groups > 1 and channels not in (None, groups):
+        return in_result, [outputs, parse_layout(attrs["kernel_layout"]).position("I")]
+    return found
+
+
+def pixel_count(image: TensorType, layout: str) -> Extent:
+    """The product of all extents but those of the channels."""
+    pairs = zip(parse_layout(layout).axes, image.shape)
+    return math.prod(extent for axis, extent in pairs if axis.letter != "C")
+
+
+def conv_cost(
+    out: TensorType, data: TensorType, weight: TensorType, *, data_layout: str, out_layout: str
+) -> Extent:
+    """Each weight is used once for each pixel of the result."""
+    return 2 * pixel_count(out, out_layout or data_layout) * weight.size
+
+
+def _define(name: str, rank: int, **traits: Unpack[Traits]) -> None:
+    traits.update({"fusion": Fusion.ANCHOR, "infer_args": conv_infer_rule(rank), "cost": conv_cost})
+    define_op(name, conv_type_rule(rank), conv_compute_rule(rank), **traits)
+
+
+for _rank in (1, 2, 3):
+    _define(f"nn.conv{_rank}d", _rank, layout=conv_layout, channel_axes=conv_channel_axes)
 # These differ from nn.conv2d only in the schedules that TVM gave them.
 _define("nn.contrib_conv2d_NCHWc", 2)
 _define("nn.contrib_depthwise_conv2d_NCHWc", 2)

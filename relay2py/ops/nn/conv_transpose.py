@@ -110,6 +110,13 @@ def transposed_geometry(
     return Transposed(phases, slides, (batch, per_group * groups, *outs), out_layout)
 
 
+def transposed_cost(
+    out: TensorType, data: TensorType, weight: TensorType, *, data_layout: str
+) -> Extent:
+    """Each weight is used once for each pixel of the data."""
+    return 2 * conv.pixel_count(data, data_layout) * weight.size
+
+
 def _define(rank: int) -> None:
     zeros, plain = (0,) * rank, f"IO{spatial_letters(rank)}"
 
@@ -143,6 +150,9 @@ def _define(rank: int) -> None:
         transposed_compute,
         fusion=Fusion.ANCHOR,
         infer_args=conv.conv_infer_rule(rank, transposed=True),
+        layout=conv.conv_layout,
+        cost=transposed_cost,
+        channel_axes=conv.output_channel_axes,
     )
 
 

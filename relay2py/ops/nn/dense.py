@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from relay2py.ir import TensorType
@@ -154,7 +155,20 @@ def dense_pack_compute(
     return matmul_compute(out, data, plain)
 
 
-define_op("nn.dense", dense_type, matmul_compute, fusion=Fusion.ANCHOR, infer_args=matmul_args)
-define_op("nn.matmul", matmul_type, matmul_compute, fusion=Fusion.ANCHOR, infer_args=matmul_args)
-define_op("nn.batch_matmul", batch_matmul_type, matmul_compute, fusion=Fusion.ANCHOR)
-define_op("nn.contrib_dense_pack", dense_pack_type, dense_pack_compute, fusion=Fusion.ANCHOR)
+def matmul_cost(
+    out: TensorType, a: TensorType, b: TensorType, *, transpose_a: bool = False
+) -> Extent:
+    return 2 * out.size * swapped(a.shape, transpose_a)[-1]
+
+
+def matmul_channel_axes(weight: TensorType, *, transpose_b: bool = True) -> tuple[int, list[int]]:
+    return -1, [0 if transpose_b else 1]
+
+
+_define_product = partial(define_op, fusion=Fusion.ANCHOR, cost=matmul_cost)
+_define_layer = partial(_define_product, infer_args=matmul_args, channel_axes=matmul_channel_axes)
+
+_define_layer("nn.dense", dense_type, matmul_compute)
+_define_layer("nn.matmul", matmul_type, matmul_compute)
+_define_product("nn.batch_matmul", batch_matmul_type, matmul_compute)
+_define_product("nn.contrib_dense_pack", dense_pack_type, dense_pack_compute)

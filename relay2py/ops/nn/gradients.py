@@ -15,7 +15,7 @@ from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import parse_layout, replaced
 from relay2py.ops.nn import sums
 from relay2py.ops.nn.conv import Conv, conv_type_rule, padded_reader
-from relay2py.ops.nn.pool import Pool, averaged, lowest_finite, max_pool, pool_geometry
+from relay2py.ops.nn.pool import Pool, averaged, lowest_finite, max_pool, pool_cost, pool_geometry
 from relay2py.ops.nn.window import Slide, make_slides, padded, per_axis
 from relay2py.ops.positions import all_inside, require_shape
 from relay2py.ops.signatures import with_attributes_of
@@ -157,5 +157,17 @@ def avg_pool_grad_compute(out: TensorType, out_grad: Tensor, data: Tensor, **att
 define_op(
     "nn.conv2d_backward_weight", backward_weight_type, backward_weight_compute, fusion=Fusion.ANCHOR
 )
-define_op("nn.max_pool2d_grad", max_pool_grad_type, max_pool_grad_compute, fusion=Fusion.ANCHOR)
-define_op("nn.avg_pool2d_grad", avg_pool_grad_type, avg_pool_grad_compute, fusion=Fusion.ANCHOR)
+define_op(
+    "nn.max_pool2d_grad",
+    max_pool_grad_type,
+    max_pool_grad_compute,
+    fusion=Fusion.ANCHOR,
+    cost=pool_cost,
+)
+define_op(
+    "nn.avg_pool2d_grad",
+    avg_pool_grad_type,
+    avg_pool_grad_compute,
+    fusion=Fusion.ANCHOR,
+    cost=pool_cost,
+)

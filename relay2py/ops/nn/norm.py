@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from relay2py.ir import FLOATS, Atom, Constant, TensorType, TupleType
-from relay2py.ops import arith, kit, maths
+from relay2py.ops import arith, channels, kit, maths
 from relay2py.ops.attributes import Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import replaced
@@ -244,11 +245,11 @@ def l2_normalize_compute(out: TensorType, data: Tensor, *, eps: float, axis: Int
 
 
 define_macro("nn.batch_norm", batch_norm_expand, batch_norm_type, infer_args=vector_args)
-for _name, _type_rule, _compute in (
-    ("nn.layer_norm", _norm_type_rule(-1), layer_norm_compute),
-    ("nn.instance_norm", _norm_type_rule(1), instance_norm_compute),
-    ("nn.group_norm", group_norm_type, group_norm_compute),
-):
-    define_op(_name, _type_rule, _compute, fusion=Fusion.ANCHOR, infer_args=vector_args)
-define_op("nn.lrn", lrn_type, lrn_compute, fusion=Fusion.ANCHOR)
+_define_norm = partial(define_op, fusion=Fusion.ANCHOR, infer_args=vector_args)
+_define_norm("nn.layer_norm", _norm_type_rule(-1), layer_norm_compute)
+_define_norm(
+    "nn.instance_norm", _norm_type_rule(1), instance_norm_compute, layout=channels.by_channel_axis
+)
+_define_norm("nn.group_norm", group_norm_type, group_norm_compute)
+define_op("nn.lrn", lrn_type, lrn_compute, fusion=Fusion.ANCHOR, layout=channels.by_axis)
 define_op("nn.l2_normalize", l2_normalize_type, l2_normalize_compute, fusion=Fusion.ANCHOR)

@@ -13,7 +13,7 @@ from typing import Any
 from tvm import tirx
 
 from relay2py.ir import TensorType
-from relay2py.ops import arith, kit
+from relay2py.ops import arith, channels, kit
 from relay2py.ops.attributes import Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import replaced, spatial_axes, spatial_letters
@@ -100,6 +100,10 @@ def avg_pool(pool: Pool, data: Tensor, *, include_pad: bool) -> Tensor:
     return averaged(totals, lambda *at: pool.count(at, include_pad=include_pad), str(data.dtype))
 
 
+def pool_cost(out: TensorType, *inputs: TensorType, pool_size: Ints) -> Extent:
+    return out.size * math.prod(pool_size)
+
+
 def _define_windowed(rank: int) -> None:
     ones, zeros, plain = (1,) * rank, (0,) * rank, f"NC{spatial_letters(rank)}"
 
@@ -133,8 +137,22 @@ def _define_windowed(rank: int) -> None:
         pool = pool_geometry(rank, kit.shape_of(data), **attrs)
         return avg_pool(pool, data, include_pad=attrs["count_include_pad"])
 
-    define_op(f"nn.max_pool{rank}d", max_pool_type, max_pool_compute, fusion=Fusion.ANCHOR)
-    define_op(f"nn.avg_pool{rank}d", avg_pool_type, avg_pool_compute, fusion=Fusion.ANCHOR)
+    define_op(
+        f"nn.max_pool{rank}d",
+        max_pool_type,
+        max_pool_compute,
+        fusion=Fusion.ANCHOR,
+        layout=channels.by_layout,
+        cost=pool_cost,
+    )
+    define_op(
+        f"nn.avg_pool{rank}d",
+        avg_pool_type,
+        avg_pool_compute,
+        fusion=Fusion.ANCHOR,
+        layout=channels.by_layout,
+        cost=pool_cost,
+    )
 
 
 @dataclass(frozen=True)
@@ -207,8 +225,20 @@ def _define_adaptive(kind: str, rank: int) -> None:
     def compute(out: TensorType, data: Tensor, *, layout: str) -> Tensor:
         return adaptive_pool(out, data, spatial_axes(layout, rank, out.shape), kind)
 
-    define_op(f"nn.adaptive_{kind}_pool{rank}d", adaptive_type, compute, fusion=Fusion.ANCHOR)
-    define_op(f"nn.global_{kind}_pool{rank}d", global_type, compute, fusion=Fusion.ANCHOR)
+    define_op(
+        f"nn.adaptive_{kind}_pool{rank}d",
+        adaptive_type,
+        compute,
+        fusion=Fusion.ANCHOR,
+        layout=channels.by_layout,
+    )
+    define_op(
+        f"nn.global_{kind}_pool{rank}d",
+        global_type,
+        compute,
+        fusion=Fusion.ANCHOR,
+        layout=channels.by_layout,
+    )
 
 
 for _rank in (1, 2, 3):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from relay2py.ir import FLOATS, TensorType
-from relay2py.ops import arith, kit, maths
+from relay2py.ops import arith, channels, kit, maths
 from relay2py.ops.kit import Expr, Tensor
 from relay2py.ops.nn import sums
 from relay2py.ops.table import Fusion, define_op
@@ -49,7 +49,9 @@ def log_softmax_compute(out: TensorType, data: Tensor, *, axis: int, fast_math: 
     return kit.compute(out.shape, element, "log_softmax")
 
 
-define_op("nn.softmax", softmax_type, softmax_compute, fusion=Fusion.ANCHOR)
-# It allows an approximate exponential, and the level decides that for both.
-define_op("nn.fast_softmax", softmax_type, softmax_compute, fusion=Fusion.ANCHOR)
-define_op("nn.log_softmax", softmax_type, log_softmax_compute, fusion=Fusion.ANCHOR)
+_define = partial(define_op, fusion=Fusion.ANCHOR, layout=channels.by_channel_axis)
+
+_define("nn.softmax", softmax_type, softmax_compute, smooth=True)
+# It allows an approximate exponential, and `fast_math` decides that for both.
+_define("nn.fast_softmax", softmax_type, softmax_compute, synonym_of="nn.softmax")
+_define("nn.log_softmax", softmax_type, log_softmax_compute)

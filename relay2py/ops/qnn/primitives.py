@@ -9,8 +9,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from relay2py.ir import INTEGERS, TensorType, dims
-from relay2py.ops import arith, kit
+from relay2py.ir import INTEGERS, Attrs, TensorType, dims
+from relay2py.ops import arith, channels, kit
 from relay2py.ops.attributes import DType, Ints
 from relay2py.ops.kit import Expr, Tensor
 from relay2py.ops.qnn import scalars
@@ -248,4 +248,15 @@ def per_axis_compute(
     return kit.compute(out.shape, element, "fixed_point_multiply")
 
 
-define_op("fixed_point_multiply_per_axis", per_axis_type, per_axis_compute, fusion=Fusion.INJECTIVE)
+@channels.by_attributes
+def per_axis_layout(rank: int, *, axes: Ints) -> Attrs | None:
+    return {"axes": (channels.to_first(rank)[axes[0]],)} if len(axes) == 1 else None
+
+
+define_op(
+    "fixed_point_multiply_per_axis",
+    per_axis_type,
+    per_axis_compute,
+    fusion=Fusion.INJECTIVE,
+    layout=per_axis_layout,
+)
