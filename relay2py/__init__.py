@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from relay2py.driver import compile, convert
     from relay2py.readers import load, parse
     from relay2py.relay.converter import run_as_python, to_python
+    from relay2py.shipping import export
 
 __version__ = VERSION
 
@@ -23,6 +24,7 @@ _HOMES = {
     "convert": "driver",
     "run_as_python": "relay.converter",
     "to_python": "relay.converter",
+    "export": "shipping",
     "load": "readers",
     "parse": "readers",
 }
@@ -33,6 +35,7 @@ __all__ = [
     "RelayWarning",
     "compile",
     "convert",
+    "export",
     "load",
     "parse",
     "pyfunc",

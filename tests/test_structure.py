@@ -14,7 +14,7 @@ PACKAGE = Path(relay2py.__file__).parent
 # Lowest first. Of those that users drive, only `cli` may import another.
 LAYERS = ["base", "weights", "runtime", "ir", "ops", "readers", "check", "passes", "kernels"]
 LAYERS += ["emit", "driver", "harness"]
-DRIVEN = ["relay", "export", "debug", "tune", "torch"]
+DRIVEN = ["relay", "shipping", "debug", "tune", "torch"]
 THE_WAY_UP = "relay2py.runtime.jit.compiler imports relay2py.kernels.compiler"
 SOURCES = sorted(str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py"))
 MODULES = {

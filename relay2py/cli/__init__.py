@@ -12,7 +12,7 @@ import click
 import relay2py
 from relay2py.cli import interrupt
 
-COMMANDS = ("convert", "run", "inspect", "debug", "profile", "tune", "cache")
+COMMANDS = ("convert", "export", "run", "inspect", "debug", "profile", "tune", "cache")
 
 
 class _Commands(click.Group):

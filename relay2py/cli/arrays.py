@@ -9,12 +9,17 @@ import numpy as np
 
 from relay2py import driver, ir
 from relay2py.harness.case import Case
+from relay2py.harness.stored import Stored, StoredCase
 from relay2py.weights import read_weights
 
 
 def read_case(checked: driver.Checked, inputs: Sequence[str], random: bool, entry: str) -> Case:
     """The program with its `args`, from the options that `takes_inputs` adds."""
     return Case.of(checked, read_arrays(inputs), entry, random=random)
+
+
+def read_stored_case(stored: Stored, inputs: Sequence[str], random: bool, entry: str) -> StoredCase:
+    return StoredCase.of(stored, read_arrays(inputs), entry, random=random)
 
 
 def read_arrays(sources: Sequence[str]) -> dict[str, np.ndarray]:

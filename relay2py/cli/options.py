@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -64,21 +65,56 @@ def _decorated(function: Any, decorators: list[Any]) -> Any:
     return functools.reduce(lambda inner, wrap: wrap(inner), reversed(decorators), function)
 
 
-def takes_model(command: Callable[..., Any]) -> Any:
-    """Adds MODEL and the options for reading it. The command gets a `driver.Checked` first."""
+def _flags(decorator: Any) -> list[click.Parameter]:
+    return decorator(lambda: None).__click_params__
+
+
+def model_options(*, without: str = "") -> Callable[[Any], Any]:
+    """Adds MODEL, and the options for reading it."""
+    kept = [option for option in _MODEL_OPTIONS if without not in _flags(option)[0].opts]
+    return lambda command: _decorated(command, kept)
+
+
+def given_options(values: dict[str, Any]) -> dict[str, Any]:
+    """Take the options for reading MODEL out of `values`, and give those that the user typed."""
+    context = click.get_current_context()
+    names = [str(_flags(option)[0].name) for option in _MODEL_OPTIONS]
+    taken = {name: values.pop(name) for name in names if name in values}
+    typed = click.core.ParameterSource.COMMANDLINE
+    given = {k: value for k, value in taken.items() if context.get_parameter_source(k) is typed}
+    for pair in given.get("bind", ()):
+        if "=" not in pair:
+            raise RelayError(f"--bind takes NAME=KEY, not {pair}", code="argument")
+    if "bind" in given:
+        given["bind"] = dict(pair.split("=", 1) for pair in given["bind"])
+    return given
+
+
+def takes_model(command: Callable[..., Any], *, or_module: bool = False) -> Any:
+    """The command gets a `driver.Checked` first; or, `or_module`, perhaps a `Stored`."""
 
     @functools.wraps(command)
-    def read_first(model: str, params: str | None, bind: tuple[str, ...], **given: Any) -> Any:
+    def read_first(model: str, **values: Any) -> Any:
         from relay2py import driver
+        from relay2py.harness.stored import Stored, needs_model
+        from relay2py.runtime import manifest
 
-        chosen = {k: given.pop(k) for k in driver.Options.__dataclass_fields__ if k in given}
-        for pair in bind:
-            if "=" not in pair:
-                raise RelayError(f"--bind takes NAME=KEY, not {pair}", code="argument")
-        options = driver.Options(bind=dict(pair.split("=", 1) for pair in bind), **chosen)
-        return command(driver.read(model, params, options), **given)
+        options = given_options(values)
+        if not manifest.is_module(model):
+            params = options.pop("params", None)
+            return command(driver.read(model, params, driver.Options(**options)), **values)
+        stored = Stored(Path(model), manifest.read(Path(model)), options.pop("seed", 0))
+        if not or_module:
+            raise needs_model(str(click.get_current_context().info_name), stored)
+        if options:
+            flag = next(iter(options)).replace("opt_level", "O").replace("_", "-")
+            raise needs_model("-" * min(len(flag), 2) + flag, stored)
+        return command(stored, **values)
 
-    return _decorated(read_first, _MODEL_OPTIONS)
+    return model_options()(read_first)
+
+
+takes_model_or_module = functools.partial(takes_model, or_module=True)
 
 
 def takes_inputs(command: Callable[..., Any]) -> Any:

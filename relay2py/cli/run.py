@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-from relay2py.cli.options import takes_inputs, takes_model
+from relay2py.cli.options import takes_inputs, takes_model_or_module
 
 MAX_SHOWN = 20
 
 
 @click.command("run")
-@takes_model
+@takes_model_or_module
 @takes_inputs
 @click.option("--save", multiple=True, metavar="VALUE", help="Also give %7, a let or a span name.")
 @click.option("--save-all", is_flag=True, help="Also give every value.")
@@ -26,7 +26,7 @@ MAX_SHOWN = 20
     help="With bin, -o is a folder of raw files.",
 )
 def command(
-    checked: Any,
+    model: Any,
     inputs: tuple[str, ...],
     random_inputs: bool,
     entry: str,
@@ -36,17 +36,24 @@ def command(
     out: str | None,
     format_: str,
 ) -> None:
-    """Run MODEL once, and show or store its results."""
+    """Run MODEL, or a generated module, once, and show or store its results."""
     import numpy as np
 
-    from relay2py.cli.arrays import read_case
-    from relay2py.harness.arrays import write_npz, write_raw
+    from relay2py.cli.arrays import read_case, read_stored_case
+    from relay2py.harness.arrays import array_of, named_results, write_npz, write_raw
+    from relay2py.harness.stored import Stored, needs_model
     from relay2py.harness.values import run_saving
 
     if format_ == "bin" and not out:
         raise click.UsageError("--format bin needs a folder: pass -o")
-    case = read_case(checked, inputs, random_inputs, entry)
-    results = run_saving(case, save, everything=save_all, regions=save_regions)
+    if not isinstance(model, Stored):
+        case = read_case(model, inputs, random_inputs, entry)
+        results = run_saving(case, save, everything=save_all, regions=save_regions)
+    elif save or save_all or save_regions:
+        raise needs_model("saving values", model)
+    else:
+        result = read_stored_case(model, inputs, random_inputs, entry).run()
+        results = {key: array_of(tensor) for key, tensor in named_results(result).items()}
     if out:
         (write_raw if format_ == "bin" else write_npz)(out, results)
     for key, array in list(results.items())[:MAX_SHOWN]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections import Counter, defaultdict
 
 from tvm import te
@@ -10,6 +11,7 @@ from relay2py import driver, ir
 from relay2py.emit.comments import comment
 from relay2py.emit.wrappers import Wrapper
 from relay2py.harness.case import Site, sites_of
+from relay2py.harness.stored import Stored, stored_sites
 from relay2py.harness.tables import table
 from relay2py.ir import walk
 from relay2py.ir.literals import spell_name
@@ -39,14 +41,38 @@ def overview(checked: driver.Checked) -> str:
         f"{counts.total()} operators in {len(kernels)} kernels at -O{checked.options.opt_level}, "
         f"with {sum(constant.data.nbytes for constant in constants):,} bytes of constants"
     )
-    return "\n\n".join(
-        [
-            "\n".join(_signature(name, f) for name, f in module.functions.items()),
-            totals,
-            table(["operator", ">count"], [[op, str(n)] for op, n in counts.most_common()]),
-            table(["kernel", ">sites", "source"], rows),
-        ]
+    signatures = "\n".join(_signature(name, f) for name, f in module.functions.items())
+    return "\n\n".join([signatures, totals, *_tables(counts, rows)])
+
+
+def stored_overview(stored: Stored) -> str:
+    """The same for a generated module, from its manifest."""
+    found, sites = stored.manifest, defaultdict(list)
+    for site in stored_sites(found).values():
+        sites[site.name].append(site)
+    counts = Counter(o.op for own in sites.values() for site in own for o in site.origins)
+    rows = [
+        [name, str(len(own)), comment([o for site in own for o in site.origins])]
+        for name, own in sites.items()
+    ]
+    signatures = [
+        f"def {entry.name}({', '.join(map(': '.join, entry.params.items()))}) -> {entry.result}"
+        for entry in found.entries.values()
+    ]
+    totals = (
+        f"{counts.total()} operators in {len(found.kernels)} kernels at "
+        f"-O{found.settings.mode.level}, from {found.settings.source}, in format "
+        f"{found.settings.format}"
     )
+    return "\n\n".join(["\n".join(signatures), totals, *_tables(counts, rows)])
+
+
+def _tables(counts: Counter[str], kernels: list[list[str]]) -> list[str]:
+    operators = [[op, str(count)] for op, count in counts.most_common()]
+    return [
+        table(["operator", ">count"], operators),
+        table(["kernel", ">sites", "source"], kernels),
+    ]
 
 
 def _signature(name: str, function: ir.Function) -> str:
@@ -78,32 +104,49 @@ def stage_text(checked: driver.Checked, stage: str) -> str:
     return print_module(module, metadata=False, types=True)
 
 
-def find_kernel(checked: driver.Checked, name: str) -> Wrapper:
+def find_kernel(checked: driver.Checked, name: str) -> KernelSpec:
     """By its wrapper's name, its registered name, or a value that it computes."""
     found = {}
     for sites in _kernels(checked).values():
         wrapper = sites[0].wrapper
-        found.update({origin.label: wrapper for site in sites for origin in site.origins})
-        found.update({wrapper.name: wrapper, wrapper.registered: wrapper})
+        labels = [origin.label for site in sites for origin in site.origins]
+        spec = spec_of(wrapper, checked.options)
+        found.update(dict.fromkeys([*labels, wrapper.name, wrapper.registered], spec))
+    return _chosen(found, name)
+
+
+def find_stored_kernel(stored: Stored, name: str) -> KernelSpec:
+    found = {spec.name: spec for spec in stored.manifest.kernels}
+    for site in stored_sites(stored.manifest).values():
+        if site.spec:
+            found.update(dict.fromkeys([*[o.label for o in site.origins], site.name], site.spec))
+    return _chosen(found, name)
+
+
+def _chosen(found: dict[str, KernelSpec], name: str) -> KernelSpec:
     if name not in found:
         hint = ir.nearest(name, found) or "`relay2py inspect MODEL` lists the kernels"
         raise ir.RelayError(f"there is no kernel {name}", code="argument", hint=hint)
     return found[name]
 
 
-def kernel_text(wrapper: Wrapper, form: str, options: driver.Options) -> str:
+def spec_of(wrapper: Wrapper, options: driver.Options) -> KernelSpec:
+    return KernelSpec(wrapper.registered, print_function(wrapper.kernel), options.mode)
+
+
+def kernel_text(spec: KernelSpec, form: str) -> str:
     """`tir` is the operators' plain definition, and `scheduled` the loops that are compiled."""
-    text, level = print_function(wrapper.kernel), options.mode
     if form == "relay":
-        return text
-    spec = KernelSpec(wrapper.registered, text, level)
+        return textwrap.dedent(spec.text).lstrip()
     kernel = read_kernel(spec)
     if form == "tir":
-        flow = Dataflow(kernel, level, None)
+        flow = Dataflow(kernel, spec.mode, None)
         outputs = [te.compute(t.shape, t, "copy") if _is_input(t) else t for t in flow.outputs]
         return te.create_prim_func([*flow.inputs, *outputs]).script()
-    cpu = targets.resolve(level.target)
-    functions = symbols(spec.name, lower_kernel(kernel, level, cpu, records.tuning_of(spec, cpu)))
+    cpu = targets.resolve(spec.mode.target)
+    functions = symbols(
+        spec.name, lower_kernel(kernel, spec.mode, cpu, records.tuning_of(spec, cpu))
+    )
     if form == "scheduled":
         named = [f.with_attr("global_symbol", name) for name, f in functions.items()]
         return "\n\n".join(function.script() for function in named)

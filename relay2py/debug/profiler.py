@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from time import perf_counter_ns
 from typing import Any, NamedTuple
@@ -12,11 +13,13 @@ from relay2py.debug.flops import kernel_flops
 from relay2py.emit.comments import comment
 from relay2py.harness.case import Case, Inputs, Site, sites_of
 from relay2py.harness.instrument import Instrument, KernelCall
+from relay2py.harness.stored import StoredCase, StoredSite, stored_sites
 from relay2py.harness.tables import table
+from relay2py.kernels.compiler import read_kernel
 
 
 class Event(NamedTuple):
-    site: Site
+    site: Site | StoredSite
     start: int  # Nanoseconds.
     duration: int
     flops: int
@@ -40,7 +43,7 @@ class KernelTime:
 
 @dataclass(frozen=True)
 class Profile:
-    case: Case
+    case: Case | StoredCase
     runs: int
     seconds: float  # An average run with no instrument.
     events: list[Event]
@@ -57,25 +60,31 @@ class Profile:
         """The slowest first."""
         groups = defaultdict(list)
         for event in self.events:
-            groups[event.site.wrapper.name].append(event)
+            groups[event.site.name].append(event)
         total = sum(event.duration for event in self.events)
         rows = [self._row(events, total) for events in groups.values()]
         return sorted(rows, key=lambda row: -row.seconds)
 
     def _row(self, events: list[Event], total: int) -> KernelTime:
         duration, flops = sum(e.duration for e in events), sum(e.flops for e in events)
-        origins = [o for site in dict.fromkeys(e.site for e in events) for o in site.origins]
-        source, wrapper = self.case.module.source, events[0].site.wrapper
+        origins = [o for each in dict.fromkeys(e.site for e in events) for o in each.origins]
+        site = events[0].site
+        # A model's own lines, and not the prelude's. A generated module lists no others.
+        own = [
+            o
+            for o in origins
+            if not isinstance(self.case, Case) or o.source is self.case.module.source
+        ]
         return KernelTime(
-            kernel=wrapper.name,
-            registered=wrapper.registered,
+            kernel=site.name,
+            registered=site.registered,
             calls=len(events) / self.runs,
             seconds=duration / 1e9 / self.runs,
             share=duration / max(total, 1),
             flops=flops / self.runs,
             gflops=flops / max(duration, 1),
             values=[origin.label for origin in origins],
-            lines=sorted({o.line for o in origins if o.line and o.source is source}),
+            lines=sorted({o.line for o in own if o.line}),
             source=comment(origins),
         )
 
@@ -111,7 +120,7 @@ class Profile:
         sources = {site: comment(site.origins) for site in {event.site for event in self.events}}
         events = [
             {
-                "name": event.site.wrapper.name,
+                "name": event.site.name,
                 "cat": "kernel",
                 "ph": "X",
                 "ts": (event.start - self.events[0].start) / 1e3,
@@ -138,12 +147,17 @@ def profile(
     return measure(Case.read(source, inputs, params, entry, **options), runs)
 
 
-def measure(case: Case, runs: int) -> Profile:
+def measure(case: Case | StoredCase, runs: int) -> Profile:
     if runs < 1:
         raise ir.RelayError(f"a profile needs at least one run, not {runs}", code="argument")
-    module, emitted = driver.build(case.checked)
-    function, stopwatch = getattr(module, case.entry), _Stopwatch(sites_of(emitted))
-    case.run(stopwatch, built=module)  # Compiles, packs weights, fills pools and counts FLOPs.
+    if isinstance(case, Case):
+        module, emitted = driver.build(case.checked)
+        stopwatch = _Stopwatch(sites_of(emitted))
+    else:
+        module, stopwatch = case.module, _Stopwatch(stored_sites(case.stored.manifest))
+    function = getattr(module, case.entry)
+    with stopwatch.attach(module):
+        function(*case.args)  # Compiles, packs weights, fills pools and counts FLOPs.
     stopwatch.events.clear()
     start = perf_counter_ns()
     for _ in range(runs):
@@ -156,7 +170,7 @@ def measure(case: Case, runs: int) -> Profile:
 
 
 class _Stopwatch(Instrument):
-    def __init__(self, sites: dict[tuple[str, int | None], Site]) -> None:
+    def __init__(self, sites: Mapping[tuple[str, int | None], Site | StoredSite]) -> None:
         self.events: list[Event] = []
         self._sites, self._start = sites, 0
         self._flops: dict[tuple[Any, ...], int] = {}  # By kernel and extents.
@@ -166,8 +180,17 @@ class _Stopwatch(Instrument):
 
     def after(self, call: KernelCall, result: Any) -> None:
         duration = perf_counter_ns() - self._start
-        site = self._sites[call.name, call.ordinal]
-        key = (call.name, *call.args[len(site.call.args) :])
+        site = self._sites[call.name, call.ordinal or 0]  # An edit may have added calls.
+        key = (call.name, *[arg for arg in call.args if isinstance(arg, int)])
         if key not in self._flops:
-            self._flops[key] = kernel_flops(site.call, call.args)
+            self._flops[key] = _flops(site, call)
         self.events.append(Event(site, self._start, duration, self._flops[key]))
+
+
+def _flops(site: Site | StoredSite, call: KernelCall) -> int:
+    if isinstance(site, Site):
+        return kernel_flops(site.call, call.args)
+    if site.spec is None:
+        return 0
+    kernel = read_kernel(site.spec)
+    return kernel_flops(ir.KernelCall(kernel, kernel.params, kernel.symbols), call.args)

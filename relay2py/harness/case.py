@@ -88,6 +88,14 @@ class Site:
     binding: ir.Binding
 
     @property
+    def name(self) -> str:
+        return self.wrapper.name
+
+    @property
+    def registered(self) -> str:
+        return self.wrapper.registered
+
+    @property
     def call(self) -> ir.KernelCall:
         assert isinstance(self.binding.value, ir.KernelCall)
         return self.binding.value

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import tvm
+from tvm import tirx
 
 from relay2py import ir
 from relay2py.base.depth import shallow
@@ -70,6 +71,16 @@ def compile_kernel(spec: KernelSpec, cpu: Cpu, tuning: Tuning = UNTUNED) -> Comp
         raise ir.RelayError(message, code="compile") from error
 
 
+def compile_packers(spec: KernelSpec, cpu: Cpu, tuning: Tuning, runner: Cpu) -> Compiled:
+    """The functions that pack a kernel's weights for `cpu`, as code for another CPU."""
+    kernel = read_kernel(spec)
+    name = name_of(spec, kernel)
+    lowered = lower_kernel(kernel, spec.mode, cpu, tuning if name == spec.name else UNTUNED)
+    nothing = tirx.PrimFunc([], tirx.Evaluate(0))  # The kernel may have instructions of `cpu`'s.
+    without = replace(lowered, functions={**lowered.functions, "run": nothing})
+    return assemble(name, kernel, without, runner)
+
+
 def lower_kernel(kernel: ir.Function, mode: Mode, cpu: Cpu, tuning: Tuning) -> Lowered:
     if tuning.trace:
         from relay2py.kernels.traced import lower_trace
@@ -101,7 +112,8 @@ def compile_core(source: str, machine: str) -> Compiled:
     """The runtime's native core, from LLVM's assembly language."""
     is_own = machine == architecture(host_triple())
     triple = host_triple() if is_own else f"{machine}-linux-gnu"
-    code, module = codegen.finish(codegen.parse(f'target triple = "{triple}"\n{source}'))
+    heading = f'source_filename = "core"\ntarget triple = "{triple}"\n'
+    code, module = codegen.finish(codegen.parse(heading + source))
     return Compiled("core", code, module=module)
 
 
@@ -118,8 +130,8 @@ def instantiate(script: Any, cpu: Cpu) -> Any:
     return script(tvm.cpu(), llvm_target(cpu))
 
 
-def is_scalar(param: Any) -> bool:
-    return isinstance(param.ty, tvm.ir.PrimType)
+def scalar_params(function: Any) -> tuple[bool, ...]:
+    return tuple(isinstance(param.ty, tvm.ir.PrimType) for param in function.params)
 
 
 def is_relax_function(member: object) -> bool:

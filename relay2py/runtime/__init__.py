@@ -5,10 +5,9 @@ It needs NumPy and `tvm_ffi`. Only `jit/` reaches the compiler, and only on a mi
 
 from math import inf, nan
 
-import relay2py.runtime.pickling  # noqa: F401 (makes entries picklable)
 from relay2py.base.errors import RelayError
 from relay2py.base.version import FORMAT_VERSION
-from relay2py.runtime import core
+from relay2py.runtime import core, pickling  # noqa: F401 (`pickling` makes entries picklable)
 from relay2py.runtime.annotations import (
     Fn,
     bf16,

@@ -1,16 +1,22 @@
-"""Calling a user's Python function with a module's values, and checking its result."""
+"""Calling a user's Python function, or prim_func, with a module's values."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from relay2py.base.errors import RelayError
+from relay2py.runtime import locks, registry
+from relay2py.runtime.annotations import split
 from relay2py.runtime.marshal import convert, to_tensor
+from relay2py.runtime.spec import Compiled
 from relay2py.runtime.state import State
-from relay2py.runtime.tensors import Tensor, as_numpy, copy
+from relay2py.runtime.tensors import Tensor, as_numpy, copy, empty, ints
+
+ALIGNMENT = 64  # What TVM's own kernels assume of a tensor, and do not check.
 
 
 def _read_only(tensor: Tensor, *_: Any) -> np.ndarray:
@@ -53,3 +59,39 @@ class PythonFunction:
 
 def through(function: Callable[..., Any], wrap: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **named: convert(function(*args, **named), object, "the result", wrap)
+
+
+class PrimFunction:
+    """Takes its inputs, and then the shape of each result that is not static."""
+
+    def __init__(
+        self, program: State, name: str, fetch: Callable[[], Compiled], scalars: Sequence[bool]
+    ) -> None:
+        self.program, self.name, self.fetch, self.scalars = program, name, fetch, scalars
+
+    @cached_property
+    def kernel(self) -> Callable[..., None]:
+        with locks.loading:
+            return registry.load(self.fetch()).callable()
+
+    def __call__(self, *args: Tensor, returns: Any, line: int | None = None) -> Any:
+        kind, parts = split(returns)
+        specs = parts if kind is tuple else (returns,)
+        count = len(args) - sum(None in spec.shape for spec in specs)
+        shapes = iter(args[count:])
+        outputs = [
+            empty(tuple(ints(next(shapes))) if None in spec.shape else spec.shape, spec.dtype)
+            for spec in specs
+        ]
+        inputs = map(_kernel_argument, args[:count], self.scalars)
+        try:
+            self.kernel(*inputs, *outputs)
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise self.program.error(f"{self.name}: {error}", line) from error
+        return tuple(outputs) if kind is tuple else outputs[0]
+
+
+def _kernel_argument(tensor: Tensor, is_scalar: bool) -> object:
+    if is_scalar:
+        return as_numpy(tensor).item()
+    return copy(tensor) if tensor.data_ptr() % ALIGNMENT else tensor

@@ -16,7 +16,8 @@ from relay2py.runtime.values import Data, Ref
 
 _CPU_DEVICES = (1, 3)  # DLPack's plain and pinned host memory.
 _DEFAULT_DTYPES = {"f": "float32", "i": "int32", "b": "bool"}
-_DTYPE_NAMES = {numpy_dtype(name): name for name in DTYPES}  # `dtype.name` is slow.
+# `dtype.name` is slow. bfloat16 needs a package that an exported wheel may not have.
+_DTYPE_NAMES = {np.dtype(name): name for name in DTYPES if name != "bfloat16"}
 
 
 def _wrong(name: str, spec: Any, found: str, hint: str = "") -> RelayError:

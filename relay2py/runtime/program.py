@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from relay2py.base.errors import RelayError
-from relay2py.runtime import tensors
+from relay2py.runtime import shipped, supply, tensors
 from relay2py.runtime.entry import Entry
 from relay2py.runtime.foreign import Importer
 from relay2py.runtime.format1 import with_deep_recursion
@@ -40,6 +40,8 @@ class Program(State):
         self.on_keep: Callable[[str, Any], None] | None = None
         self.kernel_of: dict[str, Kernel] = {}  # By the name of its wrapper.
         namespace[_PROGRAM] = self
+        if shipped.is_present():
+            supply.shipped_variant()  # A CPU that can run none of its kernels is refused at import.
 
     @property
     def weights(self) -> dict[str, Tensor]:

@@ -1,12 +1,13 @@
 """The compiled code that an exported wheel carries beside its copy of the runtime.
 
-`index.json` lists the files with their checksums. `core.bin` is the native core. Each CPU has a
-file of kernels, and may have a folder of packed weights among the module's own.
+Each file starts with its checksum. `index` lists the CPUs, and `core.bin` is the native core. Each
+CPU has a file of kernels, and may have a folder of packed weights beside the module's own.
 """
 
 from __future__ import annotations
 
 import hashlib
+import importlib.util
 import json
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +18,7 @@ from relay2py.runtime.cpu import Cpu
 from relay2py.runtime.spec import Compiled, KernelSpec
 
 FOLDER = Path(__file__).parent.parent / "compiled"
-INDEX = "index.json"
+INDEX, CORE = "index", "core.bin"
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,16 @@ class Variant:
 
     cpu: Cpu
     file: str
-    extents: dict[str, list[int]]  # By `key_of`: where each kernel starts and ends in the file.
+    extents: dict[str, list[int]]  # Where each kernel, by `key_of`, and each prim_func lies in it.
     packed: str  # The folder of packed weights, by its digest; or empty.
+
+
+@dataclass(frozen=True)
+class Precompiled:
+    """Stands for a prim_func of a TVMScript module."""
+
+    key: str
+    scalars: tuple[bool, ...]  # Which of its parameters are numbers.
 
 
 @cache
@@ -77,7 +86,7 @@ def core(machine: str) -> Compiled:
     if (wanted := variants()[0].cpu.architecture) != machine:
         message = f"this package was exported for {wanted}, and this CPU is {machine}"
         raise RelayError(message, code="target")
-    return Compiled.from_bytes(_read("core.bin"))
+    return Compiled.from_bytes(_read(CORE))
 
 
 def kernel(variant: Variant, spec: KernelSpec) -> Compiled:
@@ -85,5 +94,15 @@ def kernel(variant: Variant, spec: KernelSpec) -> Compiled:
         message = f"the kernel {spec.name} was edited after export, and there is no compiler here"
         hint = "edit the module that `relay2py convert` writes, and export that"
         raise RelayError(message, code="compile", hint=hint)
-    start, end = variant.extents[key_of(spec)]
+    return code(variant, key_of(spec))
+
+
+def code(variant: Variant, key: str) -> Compiled:
+    start, end = variant.extents[key]
     return Compiled.from_bytes(_read(variant.file)[start:end])
+
+
+def functions() -> dict[tuple[str, str], object]:
+    """What the module imports, by the names that it gives."""
+    name = f"{__package__.rpartition('.')[0]}.functions"
+    return importlib.import_module(name).TABLE if importlib.util.find_spec(name) else {}

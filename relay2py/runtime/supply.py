@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 
 from relay2py.runtime import host, locks, registry, shipped
 from relay2py.runtime.registry import Loaded
@@ -40,6 +41,7 @@ def _fetch(specs: Sequence[KernelSpec]) -> Iterable[tuple[KernelSpec, Compiled |
     return kernels.fetch_to_run(specs, lambda spec: registry.find(spec.name, []) is not None)
 
 
+@cache
 def shipped_variant() -> shipped.Variant:
     """The best that this CPU can run, unless RELAY2PY_CPU names one."""
     variants = {variant.cpu: variant for variant in shipped.variants()}

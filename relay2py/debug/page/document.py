@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import base64
 import hashlib
 import math
@@ -17,16 +16,17 @@ from string import Template
 from relay2py import driver, ir
 from relay2py.base.depth import deep_recursion
 from relay2py.debug.diagnosis import Diagnosis
-from relay2py.debug.listings import kernel_text
+from relay2py.debug.listings import kernel_text, spec_of
 from relay2py.debug.page import code
 from relay2py.debug.page.drawing import Heat, draw
 from relay2py.debug.page.graph import Graph, Node
 from relay2py.debug.profiler import Profile
 from relay2py.emit import Settings, emit
 from relay2py.emit.comments import file_name
-from relay2py.harness.case import Site, sites_of
+from relay2py.harness.case import Case, Site, sites_of
 from relay2py.harness.labels import with_keys
 from relay2py.ir.printer import print_module
+from relay2py.runtime import manifest
 
 MAX_TIR_LINES = 300  # Unrolled loops run to thousands.
 MAX_RANKED = 8
@@ -46,6 +46,7 @@ def profile_page(profile: Profile) -> str:
             return None
         return Heat(own / longest, f"{own * 1e3:.2f} ms" if own >= 1e-4 else f"{own * 1e6:.1f} µs")
 
+    assert isinstance(profile.case, Case), "a generated module has no graph"
     return _page(profile.case.checked, str(profile), heat, "Slowest")
 
 
@@ -137,17 +138,13 @@ def _by_wrapper(graph: Graph) -> dict[str, list[tuple[int, Site]]]:
 
 
 def _python(text: str, graph: Graph) -> str:
-    callers, tree = _by_wrapper(graph), ast.parse(text)
+    wrappers = manifest.parse(text, "the module").wrappers
     nodes: dict[int, tuple[int, ...]] = {}
-    for statement in tree.body:
-        if isinstance(statement, ast.FunctionDef) and statement.name in callers:
-            lines = range(statement.lineno, (statement.end_lineno or 0) + 1)
-            nodes.update(dict.fromkeys(lines, tuple(n for n, _ in callers[statement.name])))
-    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
-    for call in sorted(calls, key=lambda call: -call.lineno):
-        if waiting := callers.get(getattr(call.func, "id", "")):
-            lines = range(call.lineno, (call.end_lineno or 0) + 1)
-            nodes.update(dict.fromkeys(lines, (waiting.pop()[0],)))
+    for name, callers in _by_wrapper(graph).items():
+        numbers = tuple(number for number, _ in callers)
+        nodes.update(dict.fromkeys(wrappers[name].lines, numbers))
+        for lines, number in zip(wrappers[name].calls, numbers):
+            nodes.update(dict.fromkeys(lines, (number,)))
     return code.listing(text, "python", nodes)
 
 
@@ -155,7 +152,7 @@ def _kernels(graph: Graph, options: driver.Options) -> str:
     """As templates, which cost the browser nothing until one is chosen."""
     templates = []
     for name, callers in _by_wrapper(graph).items():
-        text = kernel_text(callers[0][1].wrapper, "scheduled", options)
+        text = kernel_text(spec_of(callers[0][1].wrapper, options), "scheduled")
         lines = re.sub(r"T\.int64\((-?\d+)\)", r"\1", text).split("\n")  # Every index is one.
         if len(lines) > MAX_TIR_LINES:
             lines[MAX_TIR_LINES:] = [f"# The rest: inspect --kernel {name} --form scheduled"]

@@ -8,16 +8,13 @@ from functools import cached_property, partial
 from typing import Any
 
 from relay2py.base.pyfuncs import members_of
-from relay2py.runtime import host, registry
-from relay2py.runtime.annotations import split
-from relay2py.runtime.callbacks import PythonFunction, through, torch_copy
+from relay2py.runtime import host
+from relay2py.runtime.callbacks import PrimFunction, PythonFunction, through, torch_copy
 from relay2py.runtime.entry import Entry
 from relay2py.runtime.jit import targets
 from relay2py.runtime.jit.compiler import compiler
+from relay2py.runtime.spec import Compiled
 from relay2py.runtime.state import State
-from relay2py.runtime.tensors import Tensor, as_numpy, copy, empty, ints
-
-ALIGNMENT = 64  # What TVM's own kernels assume of a tensor, and do not check.
 
 
 class Scripts:
@@ -29,43 +26,15 @@ class Scripts:
 
     def member(self, owner: Any, member: str, name: str) -> Callable[..., Any]:
         if member not in getattr(owner, "pyfunc_methods", ()):
-            return PrimFunction(self._program, name, getattr(owner, "ir_module", owner)[member])
+            function = getattr(owner, "ir_module", owner)[member]
+            scalars = compiler().scalar_params(function)
+            return PrimFunction(self._program, name, partial(self._compile, function), scalars)
         instance = self._instances.setdefault(id(owner), Instance(self._program, owner))
         return PythonFunction(self._program, name, getattr(instance, member), "torch")
 
-
-class PrimFunction:
-    """Takes its inputs, and then the shape of each result that is not static."""
-
-    def __init__(self, program: State, name: str, function: Any) -> None:
-        self.program, self.name, self.function = program, name, function
-
-    @cached_property
-    def kernel(self) -> Any:
-        host.require_runnable(cpu := targets.resolve(self.program.settings.mode.target))
-        return registry.load(compiler().compile_prim_func(self.function, cpu)).callable()
-
-    def __call__(self, *args: Tensor, returns: Any, line: int | None = None) -> Any:
-        kind, parts = split(returns)
-        specs = parts if kind is tuple else (returns,)
-        count = len(args) - sum(None in spec.shape for spec in specs)
-        shapes = iter(args[count:])
-        outputs = [
-            empty(tuple(ints(next(shapes))) if None in spec.shape else spec.shape, spec.dtype)
-            for spec in specs
-        ]
-        inputs = map(_kernel_argument, args[:count], self.function.params)
-        try:
-            self.kernel(*inputs, *outputs)
-        except (RuntimeError, TypeError, ValueError) as error:
-            raise self.program.error(f"{self.name}: {error}", line) from error
-        return tuple(outputs) if kind is tuple else outputs[0]
-
-
-def _kernel_argument(tensor: Tensor, param: Any) -> Any:
-    if compiler().is_scalar(param):
-        return as_numpy(tensor).item()
-    return copy(tensor) if tensor.data_ptr() % ALIGNMENT else tensor
+    def _compile(self, function: Any) -> Compiled:
+        host.require_runnable(cpu := targets.resolve(self._program.settings.mode.target))
+        return compiler().compile_prim_func(function, cpu)
 
 
 class Instance:

@@ -1,0 +1,49 @@
+"""The CPUs that a wheel has kernels for, and its platform."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tvm.target import codegen
+
+from relay2py.base.errors import RelayError
+from relay2py.kernels.target import describe_named, host_triple, target_name
+from relay2py.runtime.cpu import Cpu, architecture
+
+# By architecture. As a target, "x86_64" or "aarch64" stands for its list.
+DEFAULTS = {"x86_64": ("x86-64-v3", "x86-64-v4"), "aarch64": ("generic",)}
+
+
+def cpus_for(targets: Sequence[object]) -> list[Cpu]:
+    """Without any, those that suit this machine's architecture."""
+    names = [name for target in targets or [architecture(host_triple())] for name in _names(target)]
+    cpus = list(dict.fromkeys(map(describe_named, names)))
+    if other := [cpu.triple for cpu in cpus if "linux" not in cpu.triple or "musl" in cpu.triple]:
+        message = f"cannot export for {other[0]}: wheels are for Linux with glibc"
+        raise RelayError(message, code="target")
+    if len({cpu.architecture for cpu in cpus}) > 1:
+        message = "one wheel cannot hold kernels for both x86-64 and aarch64"
+        raise RelayError(message, code="target", hint="export once for each, to the same folder")
+    return cpus
+
+
+def _names(target: object) -> list[str]:
+    if isinstance(target, str) and "-" not in target and architecture(target) in DEFAULTS:
+        machine = architecture(target)
+        return [_on(machine, model) for model in DEFAULTS[machine]]
+    if isinstance(target, str) and target != "generic":
+        for machine in DEFAULTS:
+            if codegen.llvm_is_valid_cpu(target, f"{machine}-linux-gnu"):
+                return [_on(machine, target)]
+    # What names no CPU, such as "llvm", leaves the choice to the machine that runs the wheel.
+    return [name] if (name := target_name(target)) else _names(architecture(host_triple()))
+
+
+def _on(machine: str, model: str) -> str:
+    is_own = machine == architecture(host_triple()) and "linux" in host_triple()
+    return model if is_own else f"{model}@{machine}-linux-gnu"
+
+
+def platform_of(cpu: Cpu) -> str:
+    """As old a glibc as the wheels of its requirements allow."""
+    return f"manylinux_2_28_{cpu.architecture}"
