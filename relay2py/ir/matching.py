@@ -133,7 +133,7 @@ class Match:
         graph, path = self.graph, [atom]
         while graph.canonical and atom is not self.root and len(path) <= MAX_NOOPS:
             value = graph.definition(atom)
-            if not (isinstance(value, n.Call) and graph.operators[value.op].noop_if_same_type):
+            if not (type(value) is n.Call and graph.operators[value.op].noop_if_same_type):
                 break
             if value.args[0].type != atom.type:
                 break

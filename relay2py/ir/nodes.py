@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,7 +40,13 @@ class Constant:
 
     @property
     def type(self) -> TensorType:
-        return TensorType(self.data.shape, self.data.dtype.name)
+        return TensorType(self.data.shape, _dtype_name(self.data.dtype))
+
+
+@cache
+def _dtype_name(dtype: np.dtype) -> str:
+    """NumPy works the name out anew each time, which takes microseconds."""
+    return dtype.name
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -22,6 +22,9 @@ class _Path(Pattern):
     def _links_to(self, match: Match, atom: n.Atom) -> Iterator[Match]:
         return self.link.extend(match.fresh(), atom)
 
+    def root_operators(self) -> frozenset[str] | None:
+        return (self.source | self.link).root_operators()
+
     def is_possible(self, operators: Set[str]) -> bool:
         return self.source.is_possible(operators)
 

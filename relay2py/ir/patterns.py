@@ -15,6 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from relay2py.ir import nodes as n
@@ -222,6 +223,16 @@ class OpPattern:
         return OpPattern(self.names | other.names)
 
 
+def _calls(match: Match, atom: n.Atom, names: frozenset[str] | None) -> n.Call | None:
+    """The call that defines `atom`, if it is of one of these operators."""
+    graph = match.graph
+    if type(call := graph.definition(atom)) is not n.Call:
+        return None
+    if names is None or call.op in names:
+        return call
+    return call if graph.canonical and graph.operators[call.op].synonym_of in names else None
+
+
 @dataclass(eq=False)
 class _Call(Pattern):
     names: frozenset[str] | None
@@ -229,12 +240,8 @@ class _Call(Pattern):
     anywhere: bool = False
 
     def _fit(self, match: Match, atom: n.Atom) -> Iterator[Match]:
-        graph, path = match.graph, match.path(atom)
-        if not isinstance(call := graph.definition(path[0]), n.Call):
-            return
-        op = graph.operators[call.op]
-        is_named = self.names is None or call.op in self.names
-        if not (is_named or (graph.canonical and op.synonym_of in (self.names or ()))):
+        path = match.path(atom)
+        if (call := _calls(match, path[0], self.names)) is None:
             return
         if self.args is None:
             yield match.covering(path)
@@ -242,11 +249,25 @@ class _Call(Pattern):
         orders = [call.args]
         if self.anywhere:
             orders = [(arg,) for arg in call.args]
-        elif op.commutative and call.args[0] is not call.args[1]:
+        elif match.graph.operators[call.op].commutative and call.args[0] is not call.args[1]:
             orders.append(call.args[::-1])
         for args in orders:
-            for found in _each(match, self.args, args):
-                yield found.covering(path)
+            if self._may_fit(match, args):
+                for found in _each(match, self.args, args):
+                    yield found.covering(path)
+
+    @cached_property
+    def _wanted(self) -> list[tuple[int, frozenset[str]]]:
+        """The positions of the inputs that must be calls, and of which operators."""
+        roots = [arg.root_operators() for arg in self.args or ()]
+        return [(position, names) for position, names in enumerate(roots) if names is not None]
+
+    def _may_fit(self, match: Match, args: Sequence[n.Atom]) -> bool:
+        """A look at the inputs' operators, which spares most attempts the search."""
+        for position, names in self._wanted:
+            if position >= len(args) or not _calls(match, match.path(args[position])[0], names):
+                return False
+        return True
 
     def root_operators(self) -> frozenset[str] | None:
         return self.names

@@ -25,7 +25,7 @@ class TensorType:
 
     @property
     def is_static(self) -> bool:
-        return not any(isinstance(dim, Sym) for dim in self.shape)
+        return Sym not in map(type, self.shape)
 
     def matches(self, other: object) -> bool:
         """Whether the two can be equal at run time: a symbolic dimension fits any extent."""
@@ -149,4 +149,6 @@ def leaves(type_: Type, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int,
 
 def tensors(type_: Type) -> list[TensorType]:
     """The tensors inside nested tuples, in order."""
+    if isinstance(type_, TensorType):
+        return [type_]
     return [leaf for _, leaf in leaves(type_) if isinstance(leaf, TensorType)]

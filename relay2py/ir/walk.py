@@ -94,7 +94,9 @@ def pattern_vars(pattern: n.Pattern) -> list[n.Var]:
 
 def used_vars(value: n.Value) -> list[n.Var]:
     """The outside vars that a value reads, in its nested blocks too, in order of first use."""
-    found = [atom for atom in operands(value) if isinstance(atom, n.Var)]
+    found = [atom for atom in operands(value) if type(atom) is n.Var]
+    if type(value) is n.Call:
+        return list(dict.fromkeys(found))
     if isinstance(value, n.Function):
         own = set(value.params)
     elif isinstance(value, n.Match):
@@ -123,11 +125,19 @@ def use_counts(block: n.Block) -> Counter[n.Var]:
 
 def reader_counts(body: n.Block) -> Counter[n.Atom]:
     """How many bindings and block results read each atom, in nested blocks too."""
-    counts: Counter[n.Atom] = Counter()
-    for block in all_blocks(body):
-        for value in [*[binding.value for binding in block.bindings], block.result]:
-            counts.update(set(operands(value)))
-    return counts
+    if "readers" not in body.memo:
+        every = list(all_blocks(body))
+        values = [b.value for block in every for b in block.bindings] + [b.result for b in every]
+        body.memo["readers"] = Counter([atom for value in values for atom in set(operands(value))])
+    return body.memo["readers"].copy()
+
+
+def called_operators(body: n.Block) -> frozenset[str]:
+    """The operators that a block calls, in nested blocks too."""
+    if "operators" not in body.memo:
+        values = [binding.value for block in all_blocks(body) for binding in block.bindings]
+        body.memo["operators"] = frozenset([v.op for v in values if type(v) is n.Call])
+    return body.memo["operators"]
 
 
 def has_effects(value: n.Value) -> bool:
@@ -150,7 +160,8 @@ def all_blocks(*roots: n.Block) -> Iterator[n.Block]:
     while pending:
         block = pending.pop()
         yield block
-        pending += reversed([inner for b in block.bindings for inner in blocks(b.value)])
+        steps = [b.value for b in block.bindings if type(b.value) is not n.Call]
+        pending += reversed([inner for step in steps for inner in blocks(step)])
 
 
 def all_bindings(*roots: n.Block) -> Iterator[n.Binding]:

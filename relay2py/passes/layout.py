@@ -31,7 +31,7 @@ def channels_last(module: ir.Module) -> ir.Module:
     def move(rewriter: Rewriter, call: ir.Call, type_: ir.Type) -> ir.Atom | None:
         op = OPS[call.op]
         rule = pointwise_layout if op.fusion is Fusion.POINTWISE else op.layout
-        if rule is None:
+        if rule is None or (rule is pointwise_layout and not forms):
             return None
         return run_rule(rule, (_Mover(rewriter, call, type_, forms), *call.args), attrs_of(call))
 

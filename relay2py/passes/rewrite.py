@@ -26,11 +26,12 @@ from relay2py.ir.matching import Match
 from relay2py.ir.patterns import OpPattern, Pattern, is_op
 from relay2py.ops import OPS, Op, attrs_of
 from relay2py.ops.transpose import permutation
-from relay2py.passes.dead import drop_dead_bindings
+from relay2py.passes.dead import without_dead_bindings
 
 MAX_SWEEPS = 100  # On the way to a fixed point.
 
 Visitor: TypeAlias = Callable[["Rewriter", ir.Call, ir.Type], ir.Atom | None]
+Replacer: TypeAlias = Callable[["Rewriter", ir.Value], ir.Atom | None]
 
 
 @dataclass(frozen=True)
@@ -60,25 +61,28 @@ def apply_rules(module: ir.Module, rules: Sequence[Rule], *, repeat: bool = Fals
         used = _operators_in(module)
         if not any(rule.pattern.is_possible(used) for rule in rules):
             return module  # Looking costs much less than a sweep.
-        chooser = _Chooser(rules)
-        module = _sweep(module, chooser.replacement)
-        if not (repeat and chooser.has_replaced):
+        before, module = module, _sweep(module, _Chooser(rules).replacement)
+        if module is before or not repeat:
             return module
     message = f"the rules still change the program after {MAX_SWEEPS} sweeps"
     raise ir.RelayError(message, code="limit", hint="one of them may match what it makes")
 
 
 def _operators_in(module: ir.Module) -> set[str]:
-    values = [binding.value for binding in walk.all_bindings(*walk.bodies(module))]
-    names = {value.op for value in values if isinstance(value, ir.Call)}
+    names = {name for body in walk.bodies(module) for name in walk.called_operators(body)}
     return names | {OPS[name].synonym_of for name in names}
 
 
-def _sweep(
-    module: ir.Module, replacement: Callable[[Rewriter, ir.Value], ir.Atom | None]
-) -> ir.Module:
-    changed = walk.map_bodies(module, lambda body: Rewriter(replacement, body).block(body))
-    return drop_dead_bindings(changed)
+def _sweep(module: ir.Module, replacement: Replacer) -> ir.Module:
+    """`module` itself if nothing is replaced."""
+
+    def change(body: ir.Block) -> ir.Block:
+        rewriter = Rewriter(replacement, body)
+        copy = rewriter.block(body)
+        return without_dead_bindings(copy) if rewriter.has_replaced else body
+
+    changed = walk.map_bodies(module, change)
+    return module if walk.bodies(changed) == walk.bodies(module) else changed
 
 
 class _Chooser:
@@ -87,7 +91,6 @@ class _Chooser:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = [(rule, rule.pattern.root_operators()) for rule in rules]
         self._by_operator: dict[str, list[Rule]] = {}
-        self.has_replaced = False
 
     def _candidates(self, name: str) -> list[Rule]:
         if name not in self._by_operator:
@@ -100,7 +103,6 @@ class _Chooser:
         for rule in self._candidates(value.op if isinstance(value, ir.Call) else ""):
             for match in rule.pattern.matches(rewriter.var, rewriter):
                 if (result := rule.replacement(rewriter, match)) is not None:
-                    self.has_replaced = True
                     return result
                 rewriter.absorbed.clear()
         return None
@@ -112,15 +114,14 @@ class Rewriter(Builder):
     operators = OPS
     canonical = True
 
-    def __init__(
-        self, replacement: Callable[[Rewriter, ir.Value], ir.Atom | None], body: ir.Block
-    ) -> None:
+    def __init__(self, replacement: Replacer, body: ir.Block) -> None:
         super().__init__()
         self._replacement = replacement
         self.var = ir.Var("")  # The binding that is being looked at, and its value.
         self._value: ir.Value | None = None
         self.absorbed: list[ir.Origin] = []
         self._replaced: dict[ir.Atom, ir.Atom] = {}
+        self.has_replaced = False
         self._uses = walk.reader_counts(body)
 
     def definition(self, atom: ir.Atom) -> ir.Value | None:
@@ -149,16 +150,19 @@ class Rewriter(Builder):
     def block(self, block: ir.Block) -> ir.Block:
         self.open()
         for binding in block.bindings:
-            value = walk.map_operands(binding.value, self._current)
-            result = None
+            value, result = binding.value, None
+            if not self._replaced.keys().isdisjoint(walk.operands(value)):
+                value = walk.map_operands(value, self._current)
             if isinstance(value, ir.Field) and isinstance(value.value, ir.Tuple):
                 result = value.value.fields[value.index]
             elif isinstance(value, ir.Call | ir.Field | ir.Apply):
                 result = self._replace(binding, value)
+            else:
+                value = walk.map_blocks(value, self.block)
             if result is None:
-                self.append(binding.with_value(walk.map_blocks(value, self.block)))
+                self.append(binding if value is binding.value else binding.with_value(value))
                 continue
-            self._replaced[binding.var] = result
+            self._replaced[binding.var], self.has_replaced = result, True
             if isinstance(result, ir.Constant):
                 self._forget_spent_constants(binding.value)
                 continue
