@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TypeAlias
 
 from relay2py import ir
-from relay2py.check.unify import resolved
+from relay2py.check.unify import PartialType, resolved
 from relay2py.ir import walk
 from relay2py.ir.types import leaves
 from relay2py.ops import OPS
 
+Solution: TypeAlias = Mapping[ir.Atom | ir.Function, PartialType]
+
 MAX_NOTED_TYPE_WARNINGS = 3  # One wrong type makes all that follow it wrong.
 
 
-def annotate(
-    module: ir.Module, types: Mapping[Any, Any], replaced: Mapping[Any, ir.Call]
-) -> ir.Module:
+def annotate(module: ir.Module, types: Solution, replaced: Mapping[ir.Value, ir.Call]) -> ir.Module:
     writer = _Writer(module, types, replaced)
     functions = {name: writer.function(f) for name, f in module.functions.items()}
     return replace(module, functions=functions)
@@ -25,7 +25,7 @@ def annotate(
 
 class _Writer:
     def __init__(
-        self, module: ir.Module, types: Mapping[Any, Any], replaced: Mapping[Any, ir.Call]
+        self, module: ir.Module, types: Solution, replaced: Mapping[ir.Value, ir.Call]
     ) -> None:
         self.module, self.types, self.replaced = module, types, replaced
         self.vars: dict[ir.Var, ir.Var] = {}

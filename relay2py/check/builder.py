@@ -25,7 +25,7 @@ USUAL_EXTENT = 1024  # Arithmetic that overflows at extents of this size is not 
 class Builder:
     """Collects the bindings of one block at a time; `open` and `close` nest them.
 
-    With `follow`, it knows the values of small integer tensors that come from constants and shapes.
+    With `follow`, it propagates the values of small integer tensors from constants and shapes.
     """
 
     def __init__(self, *, follow: bool = True, qnn: QnnOptions = DEFAULT_QNN) -> None:
@@ -77,7 +77,7 @@ class Builder:
         bindings[position] = replace(bindings[position], origin=origin)
 
     def claim(self, result: ir.Atom, start: int) -> None:
-        """Of the bindings from `start` on, only that of `result` holds the value of `origin`."""
+        """Give `origin` to the binding of `result`, and mark the others from `start` on partial."""
         for binding in self.bindings[start:]:
             if binding.var is not result:
                 self.set_origin(binding.var, self.origin.step())
@@ -99,7 +99,7 @@ class Builder:
 
     # What follows is the `Builder` protocol of operator expansions.
 
-    def call(self, op: str, /, *args: ir.Atom, **attrs: Any) -> Any:
+    def call(self, op: str, /, *args: ir.Atom, **attrs: Any) -> ir.Atom:
         self._depth += 1
         try:
             with deferring(self.check):
@@ -154,7 +154,7 @@ class Builder:
             return atom.data if _is_followable(atom.type) else None
         return self._known.get(atom)
 
-    def field(self, value: ir.Atom, index: int) -> Any:
+    def field(self, value: ir.Atom, index: int) -> ir.Atom:
         if isinstance(value, ir.Tuple):
             return value.fields[index]
         assert isinstance(value.type, ir.TupleType)
@@ -178,7 +178,7 @@ class Builder:
             require(value >= 0, f"an extent cannot be negative, as {value} is")
         return values
 
-    def pack(self, values: Sequence[ir.Dim], type_: ir.TensorType) -> Any:
+    def pack(self, values: Sequence[ir.Dim], type_: ir.TensorType) -> ir.Atom:
         if not self._follow:
             return self.add(ir.PackDims(tuple(values)), type_)
         if not any(isinstance(value, ir.Sym) for value in values):
@@ -197,7 +197,7 @@ def _is_followable(type_: ir.Type) -> bool:
 
 
 def _may_wrap(value: ir.Dim, dtype: str) -> bool:
-    """Dimensions do not wrap as integers do, so a kernel computes what might."""
+    """Whether `value` could overflow `dtype`. Symbolic arithmetic would not wrap, as kernels do."""
     if dtype == "bool":
         return False
     terms = value.terms if isinstance(value, ir.Sym) else (((), int(value)),)

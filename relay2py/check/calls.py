@@ -44,7 +44,7 @@ def result_type(op: Op, types: tuple[ir.Type, ...], attrs: ir.Attrs) -> ir.Type:
     """`attrs` are normalised. What cannot be decided goes to the current `deferring`."""
     values = tuple(attrs.items())
     static = all(tensor.is_static for type_ in types for tensor in tensors(type_))
-    if static and not any(True for _ in ir.dims.factors(values)):
+    if static and not ir.dims.factors(values):
         return _static_result_type(op.name, types, values)
     return _result_type(op.name, types, values)
 

@@ -18,7 +18,7 @@ def fold_call(
 ) -> Any:
     """The result as arrays in tuples, or None. `array` gives the value of each input tensor."""
     rule = OPS[call.op].fold
-    if rule is None or any(True for _ in ir.dims.factors(tuple(call.attrs.values()))):
+    if rule is None or ir.dims.factors(tuple(call.attrs.values())):
         return None
     inputs = [
         tuple(map(array, arg.fields)) if isinstance(arg, ir.Tuple) else array(arg)
@@ -32,11 +32,13 @@ def fold_call(
         return None
 
 
-def _as_type(value: Any, type_: Any, symbolic: bool) -> Any:
+def _as_type(value: Any, type_: ir.Type, symbolic: bool) -> Any:
     if isinstance(type_, ir.TupleType):
         return tuple(_as_type(v, t, symbolic) for v, t in zip(value, type_.fields, strict=True))
+    assert isinstance(type_, ir.TensorType)
     if isinstance(value, ir.Sym):
         value, element = np.empty((), object), value
         value[()] = element
     array = np.asarray(value).astype(object if symbolic else type_.dtype, copy=False)
-    return array if array.shape == type_.shape else np.broadcast_to(array, type_.shape)
+    shape = tuple(map(int, type_.shape))
+    return array if array.shape == shape else np.broadcast_to(array, shape)

@@ -7,7 +7,6 @@ annotations, waits until its callers have said what they are.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from relay2py import ir
 from relay2py.base.depth import deep_recursion
@@ -19,6 +18,7 @@ from relay2py.check.link import require_known_operators, with_prelude
 from relay2py.check.unify import (
     Hole,
     Mismatch,
+    PartialType,
     head,
     instantiate,
     is_known,
@@ -47,7 +47,7 @@ def check(module: ir.Module) -> ir.Module:
 class _Inference:
     def __init__(self, module: ir.Module) -> None:
         self.module = module
-        self.types: dict[Any, Any] = {}  # Of vars, operator references and global functions.
+        self.types: dict[ir.Atom | ir.Function, PartialType] = {}
         self.widened: dict[ir.Value, ir.Call] = {}
         # Steps that need more to be known. Each returns whether it is done.
         self.waiting: list[tuple[Callable[[], bool], ir.Origin]] = []
@@ -80,14 +80,16 @@ class _Inference:
         if not step():
             self.waiting.append((step, origin))
 
-    def expect(self, found: Any, wanted: Any, what: str, origin: ir.Origin) -> Any:
+    def expect(
+        self, found: PartialType, wanted: PartialType, what: str, origin: ir.Origin
+    ) -> PartialType:
         try:
             return unify(found, wanted)
         except Mismatch:
             message = f"{what} must be {resolved(wanted)}, but it is {resolved(found)}"
             raise ir.RelayError(message, origin, code="type") from None
 
-    def declared(self, type_: ir.Type, origin: ir.Origin) -> Any:
+    def declared(self, type_: ir.Type, origin: ir.Origin) -> PartialType:
         pending = [type_]
         while pending:
             inner = pending.pop()
@@ -102,7 +104,7 @@ class _Inference:
                     raise ir.RelayError(message, origin, code="type")
         return with_holes(type_)
 
-    def global_type(self, name: str) -> Any:
+    def global_type(self, name: str) -> PartialType:
         function = self.module.functions[name]
         if function not in self.types:
             self.body(function, self.signature(function))
@@ -110,7 +112,9 @@ class _Inference:
                 self.foreign_result(rule, self.types[function], function.origin)
         return self.types[function]
 
-    def foreign_result(self, rule: Any, type_: ir.FuncType, origin: ir.Origin) -> None:
+    def foreign_result(
+        self, rule: Callable[..., ir.Type], type_: ir.FuncType, origin: ir.Origin
+    ) -> None:
         def step() -> bool:
             if known := all(map(is_known, type_.params)):
                 found = rule(*map(resolved, type_.params))
@@ -130,7 +134,7 @@ class _Inference:
         origin = last.origin if last and last.var is body.result else function.origin
         self.expect(found, type_.result, "the function's result", origin)
 
-    def block(self, block: ir.Block) -> Any:
+    def block(self, block: ir.Block) -> PartialType:
         for binding in block.bindings:
             var, value, origin = binding.var, binding.value, binding.origin
             if isinstance(value, ir.Function):
@@ -147,7 +151,7 @@ class _Inference:
                     self.types[var] = wanted
         return self.atom(block.result)
 
-    def atom(self, atom: Any) -> Any:
+    def atom(self, atom: ir.Atom) -> PartialType:
         match atom:
             case ir.Var():
                 return instantiate(self.types[atom])
@@ -173,19 +177,19 @@ class _Inference:
                 f"unknown constructor {name}", origin, code="unknown-name", hint=hint
             )
         definition, constructor = self.module.constructors[name]
-        holes: dict[str, Any] = {param: Hole() for param in definition.params}
+        holes: dict[str, PartialType] = {param: Hole() for param in definition.params}
         fields = tuple(replace_params(field, holes) for field in constructor.fields)
         return ir.FuncType(fields, ir.DataType(definition.name, tuple(holes.values())))
 
-    def operator_value(self, atom: ir.OpRef) -> Any:
+    def operator_value(self, atom: ir.OpRef) -> PartialType:
         if atom not in self.types:
-            params: Any = tuple(Hole() for _ in OPS[atom.name].inputs)
+            params: PartialType = tuple(Hole() for _ in OPS[atom.name].inputs)
             call = ir.Call(atom.name, tuple(ir.Var("") for _ in params))
             self.types.update(zip(call.args, params))
             self.types[atom] = ir.FuncType(params, self.call(call, atom.origin))
         return self.types[atom]
 
-    def value(self, value: ir.Value, origin: ir.Origin) -> Any:
+    def value(self, value: ir.Value, origin: ir.Origin) -> PartialType:
         match value:
             case ir.Call():
                 return self.call(value, origin)
@@ -212,14 +216,15 @@ class _Inference:
                 return ir.UNIT
             case ir.Keep():
                 return ir.UNIT
+        assert isinstance(value, ir.Atom), f"{type(value).__name__} comes only after checking"
         return self.atom(value)
 
-    def content(self, ref: ir.Atom, origin: ir.Origin) -> Any:
-        content: Any = Hole()
+    def content(self, ref: ir.Atom, origin: ir.Origin) -> PartialType:
+        content: PartialType = Hole()
         self.expect(self.atom(ref), ir.RefType(content), "the reference", origin)
         return content
 
-    def apply(self, apply: ir.Apply, origin: ir.Origin) -> Any:
+    def apply(self, apply: ir.Apply, origin: ir.Origin) -> PartialType:
         callee, args = apply.callee, [self.atom(arg) for arg in apply.args]
         sigil = {ir.Var: "%", ir.Global: "@"}.get(type(callee), "")
         name = sigil + callee.name if getattr(callee, "name", "") else "the callee"  # type: ignore[union-attr]
@@ -240,7 +245,7 @@ class _Inference:
             self.expect(arg, param, what, place if place.line == origin.line else origin)
         return type_.result
 
-    def field(self, field: ir.Field, origin: ir.Origin) -> Any:
+    def field(self, field: ir.Field, origin: ir.Origin) -> PartialType:
         whole, result = self.atom(field.value), Hole()
 
         def step() -> bool:
@@ -256,14 +261,14 @@ class _Inference:
         self.eventually(step, origin)
         return result
 
-    def pattern(self, pattern: ir.Pattern, type_: Any, origin: ir.Origin) -> None:
+    def pattern(self, pattern: ir.Pattern, type_: PartialType, origin: ir.Origin) -> None:
         if isinstance(pattern, ir.Var):
             self.types[pattern] = type_
             self.expect(type_, self.declared(pattern.type, origin), f"%{pattern.name}", origin)
         if isinstance(pattern, ir.Var | ir.Wildcard):
             return
         origin = pattern.origin if pattern.origin.line else origin
-        fields: Any = tuple(Hole() for _ in pattern.fields)
+        fields: PartialType = tuple(Hole() for _ in pattern.fields)
         whole: ir.Type = ir.TupleType(fields)
         if isinstance(pattern, ir.ConstructorPattern):
             constructor = self.constructor(pattern.name, origin)
@@ -275,7 +280,7 @@ class _Inference:
         for inner, field in zip(pattern.fields, fields):
             self.pattern(inner, field, origin)
 
-    def call(self, call: ir.Call, origin: ir.Origin) -> Any:
+    def call(self, call: ir.Call, origin: ir.Origin) -> PartialType:
         op, args, result = OPS[call.op], [self.atom(arg) for arg in call.args], Hole()
         with blaming(call.op, (), origin):
             require_count(op, len(args))
@@ -311,7 +316,7 @@ class _Inference:
         return [arg.type if isinstance(arg, ir.Constant) else t for arg, t in zip(args, types)]
 
     def infer_args(
-        self, call: ir.Call, args: list[Any], attrs: ir.Attrs, origin: ir.Origin
+        self, call: ir.Call, args: list[PartialType], attrs: ir.Attrs, origin: ir.Origin
     ) -> None:
         builder, rule = Builder(follow=False), OPS[call.op].infer_args
         known = [builder.named(resolved(arg)) if is_known(arg) else None for arg in args]

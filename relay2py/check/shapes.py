@@ -6,14 +6,14 @@ becomes `reshape(%x, newshape=[n, 2, 3])`, after a binding that reads `n` from `
 type rule requires of symbols becomes a `Check`. Aliases and tuples stop being bindings, and
 the body of a plain `Primitive` function takes the place of each call of it.
 
-More is known here than Relay's typing knew. A branch that Relay accepted and that turns out never
-to fit, such as one guarded by a test of a shape, raises only if it runs.
+This knows more than Relay's typing did, so it can find a shape error in a branch that Relay
+accepted, such as one guarded by a test of a shape. That branch raises only if it runs.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from relay2py import ir
 from relay2py.check.builder import Builder
@@ -26,16 +26,21 @@ from relay2py.ops.qnn.options import DEFAULT_QNN, QnnOptions
 
 def refine_shapes(module: ir.Module, qnn: QnnOptions = DEFAULT_QNN) -> ir.Module:
     try:
-        return _refine(module, qnn, wary=False)
+        return _refine(module, qnn, check_all_shapes=False)
     except _Narrowed:
-        return _refine(module, qnn, wary=True)
+        return _refine(module, qnn, check_all_shapes=True)
 
 
-def _refine(module: ir.Module, qnn: QnnOptions, *, wary: bool) -> ir.Module:
+def _refine(module: ir.Module, qnn: QnnOptions, *, check_all_shapes: bool) -> ir.Module:
     called = {a.name for a in walk.all_atoms(*walk.bodies(module)) if isinstance(a, ir.Global)}
     functions = {}
     for name, function in module.functions.items():
-        refiner = _Refiner(module, qnn, wary=wary, entry=name == "main" or name not in called)
+        refiner = _Refiner(
+            module,
+            qnn,
+            check_all_shapes=check_all_shapes,
+            entry=name == "main" or name not in called,
+        )
         functions[name] = refiner.function(function)
     return replace(module, functions=functions)
 
@@ -43,7 +48,8 @@ def _refine(module: ir.Module, qnn: QnnOptions, *, wary: bool) -> ir.Module:
 class _Narrowed(Exception):
     """A `?` inside a function, reference or constructor is used as a fixed extent.
 
-    That cannot be checked on the spot, so every tensor that no operator made is checked instead.
+    No check can stand at that use. So inference starts again, and checks the shape of each tensor
+    that comes from a parameter, a call, a reference or a match.
     """
 
 
@@ -79,10 +85,10 @@ def _needs_fitting(found: ir.Type, wanted: ir.Type) -> bool:
 
 def type_kernel(kernel: ir.Function) -> ir.Function:
     """Type the bindings of a kernel that was read from text. Its callers have done the checks."""
-    typed: dict[Any, ir.Atom] = {}
+    typed: dict[ir.Atom, ir.Atom] = {}
     bindings = []
     for binding in kernel.body.bindings:
-        value: Any = walk.map_operands(binding.value, lambda atom: typed.get(atom, atom))
+        value = walk.map_operands(binding.value, lambda atom: typed.get(atom, atom))
         if isinstance(value, ir.Call):
             types = tuple(arg.type for arg in value.args)
             with blaming(value.op, types, binding.origin):
@@ -91,7 +97,7 @@ def type_kernel(kernel: ir.Function) -> ir.Function:
         elif isinstance(value, ir.Field):
             type_ = value.value.type.fields[value.index]  # type: ignore[union-attr]
         else:
-            typed[binding.var] = value
+            typed[binding.var] = value  # type: ignore[assignment]
             continue
         typed[binding.var] = var = ir.Var(binding.var.name, type_)
         bindings.append(ir.Binding(var, value, binding.origin))
@@ -108,8 +114,10 @@ def _is_plain_primitive(function: ir.Function) -> bool:
 
 
 class _Refiner:
-    def __init__(self, module: ir.Module, qnn: QnnOptions, *, wary: bool, entry: bool) -> None:
-        self.module, self.wary, self.entry = module, wary, entry
+    def __init__(
+        self, module: ir.Module, qnn: QnnOptions, *, check_all_shapes: bool, entry: bool
+    ) -> None:
+        self.module, self.check_all_shapes, self.entry = module, check_all_shapes, entry
         self.builder = Builder(qnn=qnn)
         self.atoms: dict[ir.Atom, ir.Atom] = {}
         self.closures: dict[ir.Atom, ir.Function] = {}
@@ -125,19 +133,21 @@ class _Refiner:
     def read_shapes(self, atom: ir.Atom) -> None:
         """Define the symbols in the type of a value that no operator made."""
         type_ = atom.type
-        if not any(t.shape if self.wary else not t.is_static for t in tensors(type_)):
+        if not any(t.shape if self.check_all_shapes else not t.is_static for t in tensors(type_)):
             return
         if isinstance(type_, ir.TupleType):
             for index in range(len(type_.fields)):
                 self.read_shapes(self.builder.field(atom, index))
         elif isinstance(type_, ir.TensorType):
             shape = type_.shape
-            if self.wary:
+            if self.check_all_shapes:
                 shape = tuple(n if isinstance(n, ir.Sym) else self.builder.symbol() for n in shape)
             self.builder.add(ir.ReadDims(atom, shape, of_shape=True))
             self.require_shape(ir.TensorType(shape, type_.dtype), type_.shape, type_)
 
-    def require_shape(self, found: ir.TensorType, shape: Any, wanted: ir.Type) -> None:
+    def require_shape(
+        self, found: ir.TensorType, shape: tuple[ir.Dim, ...], wanted: ir.Type
+    ) -> None:
         if shape != found.shape:
             fits = dims.all_of(*map(dims.equal, found.shape, shape))
             self.builder.check(fits, f"{found} is used as {wanted}")  # type: ignore[arg-type]
@@ -147,7 +157,7 @@ class _Refiner:
         found = atom.type
         if found == wanted:
             return atom
-        if not self.wary and _hides_narrowing(found, wanted):
+        if not self.check_all_shapes and _hides_narrowing(found, wanted):
             raise _Narrowed
         if isinstance(found, ir.TupleType) and isinstance(wanted, ir.TupleType):
             if not _needs_fitting(found, wanted):
@@ -168,7 +178,7 @@ class _Refiner:
         body = self.block(function.body, params, function.result)
         return replace(function, params=params, body=body)
 
-    def block(self, block: ir.Block, entering: Any, wanted: ir.Type) -> ir.Block:
+    def block(self, block: ir.Block, entering: Sequence[ir.Var], wanted: ir.Type) -> ir.Block:
         origin, group = self.builder.origin, self.builder.fusion_group
         always_runs = self.entry and not self.builder.is_open
         self.builder.open()

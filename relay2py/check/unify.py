@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from relay2py import ir
 from relay2py.ir.types import map_parts, parts
+
+PartialType: TypeAlias = Any  # An `ir.Type` in which any part, or the whole, may be a `Hole`.
 
 
 class Mismatch(Exception):
@@ -14,16 +16,16 @@ class Mismatch(Exception):
 
 
 class Hole:
-    """A type that is still to be found."""
+    """A type variable of the unifier: `type` is what it has been solved to, or None."""
 
     __slots__ = ("type",)
 
     def __init__(self) -> None:
-        self.type: Any = None
+        self.type: PartialType = None
 
 
-def _root(type_: Any) -> Any:
-    """The last hole of a chain, or `type_` if it is none."""
+def _root(type_: PartialType) -> PartialType:
+    """The representative of a hole, with path compression. Any other type is its own."""
     root = type_
     while isinstance(root, Hole) and isinstance(root.type, Hole):
         root = root.type
@@ -32,31 +34,31 @@ def _root(type_: Any) -> Any:
     return root
 
 
-def head(type_: Any) -> Any:
+def head(type_: PartialType) -> PartialType:
     """What is known of the outermost layer of `type_`: a type, or an empty hole."""
     root = _root(type_)
     return root.type if isinstance(root, Hole) and root.type is not None else root
 
 
-def resolved(type_: Any) -> Any:
+def resolved(type_: PartialType) -> PartialType:
     """`type_` with UNKNOWN for each empty hole, and no other holes."""
     type_ = head(type_)
     return ir.UNKNOWN if isinstance(type_, Hole) else map_parts(type_, resolved)
 
 
-def is_known(type_: Any) -> bool:
-    """Whether an operator could be told what `type_` is."""
+def is_known(type_: PartialType) -> bool:
+    """Whether a type, and each field of a tuple, is solved far enough for a type rule."""
     type_ = head(type_)
     if isinstance(type_, ir.TupleType):
         return all(is_known(field) for field in type_.fields)
     return not isinstance(type_, Hole)
 
 
-def with_holes(type_: ir.Type) -> Any:
+def with_holes(type_: ir.Type) -> PartialType:
     return Hole() if isinstance(type_, ir.Unknown) else map_parts(type_, with_holes)
 
 
-def replace_params(type_: Any, arguments: Mapping[str, Any]) -> Any:
+def replace_params(type_: PartialType, arguments: Mapping[str, PartialType]) -> PartialType:
     inner = head(type_)
     if isinstance(inner, ir.TypeParam):
         return arguments.get(inner.name, inner)
@@ -67,7 +69,7 @@ def replace_params(type_: Any, arguments: Mapping[str, Any]) -> Any:
     return map_parts(inner, lambda part: replace_params(part, arguments))
 
 
-def instantiate(type_: Any) -> Any:
+def instantiate(type_: PartialType) -> PartialType:
     """A polymorphic function's type for one use of it."""
     inner = head(type_)
     if not (isinstance(inner, ir.FuncType) and inner.type_params):
@@ -76,7 +78,7 @@ def instantiate(type_: Any) -> Any:
     return replace_params(ir.FuncType(inner.params, inner.result), holes)
 
 
-def unify(a: Any, b: Any) -> Any:
+def unify(a: PartialType, b: PartialType) -> PartialType:
     """Make two types equal, and return the one that covers both."""
     a, b = _root(a), _root(b)
     if a is b:
@@ -106,5 +108,5 @@ def unify(a: Any, b: Any) -> Any:
     return map_parts(a, lambda part: unify(part, next(others)))
 
 
-def _occurs(hole: Hole, type_: Any) -> bool:
+def _occurs(hole: Hole, type_: PartialType) -> bool:
     return _root(type_) is hole or True in [_occurs(hole, part) for part in parts(head(type_))]

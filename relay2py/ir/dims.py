@@ -1,8 +1,9 @@
 """Dimensions: integers, or expressions over named symbols.
 
 An expression is a polynomial in canonical form, so `==` says whether two are equal for all
-values of their symbols. What is no polynomial (a quotient, a minimum, a comparison) is a
-`Factor` that stands in one as a symbol does. A condition is a dimension that is 0 or 1.
+values of their symbols. Anything else (a quotient, a minimum, a comparison) is an opaque
+`Factor`, which a polynomial treats as a symbol.
+A condition is a dimension that is 0 or 1.
 """
 
 from __future__ import annotations
@@ -11,8 +12,10 @@ import hashlib
 import math
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
+
+from relay2py.base.nested import flatten
 
 Bounds: TypeAlias = tuple[float, float]
 Monomial: TypeAlias = "tuple[Factor, ...]"
@@ -65,7 +68,7 @@ class Sym:
 
     @property
     def factor(self) -> Factor | None:
-        """The factor that this is, if it is nothing more."""
+        """The single factor that this expression consists of, or None."""
         (monomial, scale), *rest = self.terms
         return monomial[0] if len(monomial) == 1 and scale == 1 and not rest else None
 
@@ -297,14 +300,10 @@ FUNCTIONS: dict[str, Callable[..., Dim]] = {
 }
 
 
-def factors(value: object) -> Iterator[Factor]:
+def factors(value: object) -> list[Factor]:
     """The outermost factors in a dimension, or in tuples of them, in order and with repeats."""
-    if isinstance(value, Sym):
-        for monomial, _ in value.terms:
-            yield from monomial
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from factors(item)
+    symbolic = [item for item in flatten(value) if isinstance(item, Sym)]
+    return [factor for item in symbolic for monomial, _ in item.terms for factor in monomial]
 
 
 def evaluate(value: Any, meaning: Callable[[Factor], Any]) -> Any:

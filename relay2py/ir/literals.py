@@ -40,7 +40,7 @@ def _digits(number: float) -> str:
     return repr(number).removesuffix(".0")
 
 
-def spell_attribute(value: Any) -> str:
+def spell_attribute(value: object) -> str:
     """Floats in attributes are doubles, though TVM ends them with `f`."""
     if isinstance(value, tuple | list):
         return f"[{', '.join([spell_attribute(item) for item in value])}]"

@@ -26,7 +26,7 @@ class Origin(Place):
         return self if self.partial else replace(self, partial=True, absorbed=(), axes=None)
 
     def absorbing(self, *earlier: Origin) -> Origin:
-        """This origin, also standing for `earlier` ones whose bindings are gone."""
+        """This origin, recording that the bindings of `earlier` ones were merged into it."""
         merged = [o for e in earlier for o in (*e.absorbed, replace(e, absorbed=()))]
         return replace(self, absorbed=(*merged, *self.absorbed))
 

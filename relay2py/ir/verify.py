@@ -135,7 +135,7 @@ class _Verifier:
                 self.factors[factor] = None
 
     def require_defined(self, extents: tuple[object, ...]) -> None:
-        pending = list(dims.factors(extents))
+        pending = dims.factors(extents)
         while pending:
             factor = pending.pop()
             if factor not in self.factors:

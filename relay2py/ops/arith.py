@@ -60,7 +60,7 @@ def let_both(a: Expr, b: Expr, body: Callable[[Expr, Expr], Expr]) -> Expr:
 
 
 def select(condition: Expr, a: Expr, b: Expr) -> Expr:
-    # Named, as TVM aborts on a condition that it can see to be impossible, such as `unsigned < 0`.
+    # Bound by a `let`: TVM aborts on a condition that it can prove false, such as `unsigned < 0`.
     return let(condition, lambda holds: tirx.Select(holds, *operands(a, b)))
 
 
@@ -268,7 +268,7 @@ def reduce_over(
     totals, terms = ([tirx.Var(name, v.ty) for v in values] for name in ("total", "term"))
     reducer = tirx.CommReducer(totals, terms, list(combine(*totals, *terms)), list(starts))
     always = number(1, "bool")
-    # TE wants the results to share these very objects, not equal ones.
+    # TE compares the operands of a tuple reduction by identity.
     first = tirx.Reduce(reducer, values, axes, always, 0)
     shared = (first.combiner, first.source, first.axis, first.condition)
     return tuple(tirx.Reduce(*shared, i, first.init) for i in range(len(values)))

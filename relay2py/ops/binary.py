@@ -12,7 +12,7 @@ from tvm import tirx
 from relay2py.ir import FLOATS, INTEGERS, SIGNED, Constant, Dim, TensorType, dims
 from relay2py.ops import arith, kit, maths
 from relay2py.ops.kit import Expr, dtype_of
-from relay2py.ops.table import Builder, Rule, define_macro, require
+from relay2py.ops.table import Builder, Operand, Rule, define_macro, require
 from relay2py.ops.unary import define_pointwise
 
 
@@ -197,7 +197,7 @@ def _infer_channels(data: TensorType | None, vector: Any, *, axis: int) -> tuple
     return data, None if data is None else _channel_type(data, axis)
 
 
-def _along(builder: Builder, vector: Any, rank: int, axis: int) -> Any:
+def _along(builder: Builder, vector: Operand, rank: int, axis: int) -> Operand:
     """`vector` in a shape that broadcasts along `axis`."""
     after = rank - 1 - axis % rank
     return builder.call("expand_dims", vector, axis=1, num_newaxis=after) if after else vector
@@ -207,7 +207,7 @@ def _bias_add_type(data: TensorType, bias: TensorType, *, axis: int = 1) -> Tens
     return _require_channels(data, bias, axis, "bias")
 
 
-def _bias_add(builder: Builder, data: Any, bias: Any, *, axis: int) -> Any:
+def _bias_add(builder: Builder, data: Operand, bias: Operand, *, axis: int) -> Operand:
     return builder.call("add", data, _along(builder, bias, data.type.rank, axis))
 
 
@@ -215,7 +215,7 @@ def _prelu_type(data: TensorType, alpha: TensorType, *, axis: int = 1) -> Tensor
     return _require_channels(data, alpha, axis, "alpha")
 
 
-def _prelu(builder: Builder, data: Any, alpha: Any, *, axis: int) -> Any:
+def _prelu(builder: Builder, data: Operand, alpha: Operand, *, axis: int) -> Operand:
     scaled = builder.call("multiply", data, _along(builder, alpha, data.type.rank, axis))
     positive = builder.call("greater", data, Constant(np.zeros((), data.type.dtype)))
     return builder.call("where", positive, data, scaled)

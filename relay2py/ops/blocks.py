@@ -14,21 +14,25 @@ from relay2py.ops.padding import Widths, require_pairs
 from relay2py.ops.positions import require_extents, require_rank
 from relay2py.ops.reshape import reshaped
 from relay2py.ops.slicing import cropped
-from relay2py.ops.table import Builder, define_macro, require
+from relay2py.ops.table import Builder, Operand, define_macro, require
 
 ImageLayout: TypeAlias = Literal["NCHW", "NHWC"]
 
 
 def _rearranged(
-    builder: Builder, data: Any, parts: Sequence[Dim], order: Sequence[int], shape: Sequence[Dim]
-) -> Any:
+    builder: Builder,
+    data: Operand,
+    parts: Sequence[Dim],
+    order: Sequence[int],
+    shape: Sequence[Dim],
+) -> Operand:
     moved = builder.call("transpose", reshaped(builder, data, parts), axes=tuple(order))
     return reshaped(builder, moved, shape)
 
 
 def _regrouped(
-    builder: Builder, data: Any, extents: dict[str, Dim], old: Sequence[str], new: Sequence[str]
-) -> Any:
+    builder: Builder, data: Operand, extents: dict[str, Dim], old: Sequence[str], new: Sequence[str]
+) -> Operand:
     """Each string is an axis, made of the parts that its letters name, the outermost first."""
     old_shape, new_shape = (
         [math.prod(extents[part] for part in axis) for axis in axes] for axes in (old, new)
@@ -57,12 +61,12 @@ def _in_depth(layout: str, mode: str) -> list[str]:
 
 def depth_to_space(
     builder: Builder,
-    data: Any,
+    data: Operand,
     *,
     block_size: int = 1,
     layout: ImageLayout = "NCHW",
     mode: str = "DCR",  # Relay takes any other to mean CRD.
-) -> Any:
+) -> Operand:
     extents = _image(data, block_size, layout)
     extents["C"] //= block_size**2
     return _regrouped(builder, data, extents, _in_depth(layout, mode), _in_space(layout))
@@ -70,12 +74,12 @@ def depth_to_space(
 
 def space_to_depth(
     builder: Builder,
-    data: Any,
+    data: Operand,
     *,
     block_size: int = 1,
     layout: ImageLayout = "NCHW",
     mode: str = "DCR",  # Relay accepts any, and always uses DCR.
-) -> Any:
+) -> Operand:
     extents = _image(data, block_size, layout)
     extents["H"] //= block_size
     extents["W"] //= block_size
@@ -98,12 +102,12 @@ def _batch_order(count: int, rank: int) -> list[int]:
 
 def space_to_batch_nd(
     builder: Builder,
-    data: Any,
+    data: Operand,
     *,
     block_shape: Ints = (1, 1),
     paddings: Widths,
     pad_value: float = 0.0,
-) -> Any:
+) -> Operand:
     _check_blocks(data, block_shape, paddings, "paddings")
     count, rank = len(block_shape), data.type.rank
     widths = ((0, 0), *paddings, *[(0, 0)] * (rank - count - 1))
@@ -120,8 +124,8 @@ def space_to_batch_nd(
 
 
 def batch_to_space_nd(
-    builder: Builder, data: Any, *, block_shape: Ints = (1, 1), crops: Widths
-) -> Any:
+    builder: Builder, data: Operand, *, block_shape: Ints = (1, 1), crops: Widths
+) -> Operand:
     _check_blocks(data, block_shape, crops, "crops")
     count, blocks = len(block_shape), math.prod(block_shape)
     batch, *spatial = data.type.shape

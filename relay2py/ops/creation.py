@@ -15,7 +15,7 @@ from relay2py.ops.attributes import Dims, DType
 from relay2py.ops.folding import FOLLOWED, as_dims, checked_dims, has_dims
 from relay2py.ops.kit import Expr, Tensor
 from relay2py.ops.positions import require_extents, require_rank
-from relay2py.ops.table import Builder, Fusion, define_macro, define_op, require
+from relay2py.ops.table import Builder, Fusion, Operand, define_macro, define_op, require
 from relay2py.ops.unary import cast_array
 
 _LONGEST_RANGE = 2.0**62
@@ -25,18 +25,18 @@ def require_scalar(value: TensorType, name: str, arg: int) -> None:
     require(value.rank == 0, f"{name} must be a scalar, not {value}", arg=arg)
 
 
-def _as_integers(builder: Builder, tensor: Any) -> Any:
+def _as_integers(builder: Builder, tensor: Operand) -> Operand:
     """Relay takes sizes of any dtype, and truncates them."""
     return tensor if tensor.type.dtype in INTEGERS else builder.call("cast", tensor, dtype="int64")
 
 
-def read_shape(builder: Builder, extents: Any, arg: int) -> tuple[Dim, ...]:
+def read_shape(builder: Builder, extents: Operand, arg: int) -> tuple[Dim, ...]:
     """The shape that a vector holds."""
     require_rank(extents.type, [1], "the shape", arg)
     return builder.extents(_as_integers(builder, extents))
 
 
-def one_integer(builder: Builder, value: Any, name: str, arg: int) -> Any:
+def one_integer(builder: Builder, value: Any, name: str, arg: int) -> Operand:
     require(value.type.shape in ((), (1,)), f"{name} must be one number, not {value.type}", arg=arg)
     return _as_integers(builder, value)
 
@@ -56,12 +56,12 @@ def _define_filled(name: str, value: int) -> None:
     def fold(out: Any) -> np.ndarray:
         return np.full(out.shape, value, out.dtype)
 
-    def like(builder: Builder, data: Any) -> Any:
+    def like(builder: Builder, data: Operand) -> Operand:
         return builder.call(name, shape=data.type.shape, dtype=data.type.dtype)
 
     def dynamic(
-        builder: Builder, extents: Any, *, shape: Dims | None = None, dtype: DType = ""
-    ) -> Any:
+        builder: Builder, extents: Operand, *, shape: Dims | None = None, dtype: DType = ""
+    ) -> Operand:
         return builder.call(name, shape=read_shape(builder, extents, 0), dtype=dtype)
 
     define_op(name, _filled_type, compute, fusion=Fusion.INJECTIVE, fold=fold)
@@ -86,14 +86,19 @@ def _fold_full(out: Any, fill_value: np.ndarray) -> np.ndarray | None:
     return np.broadcast_to(value, out.shape).copy() if value is not None else None
 
 
-def _full_like(builder: Builder, data: Any, fill_value: Any) -> Any:
+def _full_like(builder: Builder, data: Operand, fill_value: Operand) -> Operand:
     require_scalar(fill_value.type, "the fill value", 1)
     return builder.call("full", fill_value, shape=data.type.shape, dtype=data.type.dtype)
 
 
 def _dyn_full(
-    builder: Builder, fill_value: Any, extents: Any, *, shape: Dims | None = None, dtype: DType = ""
-) -> Any:
+    builder: Builder,
+    fill_value: Operand,
+    extents: Operand,
+    *,
+    shape: Dims | None = None,
+    dtype: DType = "",
+) -> Operand:
     return builder.call("full", fill_value, shape=read_shape(builder, extents, 1), dtype=dtype)
 
 
@@ -108,7 +113,9 @@ define_macro("dyn.full", _dyn_full)
 _NO_END = "the range has no end: the step is zero, or a bound is not finite"
 
 
-def _arange(builder: Builder, start: Any, stop: Any, step: Any, *, dtype: DType) -> Any:
+def _arange(
+    builder: Builder, start: Operand, stop: Operand, step: Operand, *, dtype: DType
+) -> Operand:
     expected = TensorType((), dtype or start.type.dtype)
     kit.require_dtype(expected, (*FLOATS, *INTEGERS), "a number")
     for arg, (name, value) in enumerate({"start": start, "stop": stop, "step": step}.items()):
@@ -144,7 +151,7 @@ def _range_size(
 ) -> Tensor:
     def steps() -> Expr:
         first, end, stride = (arith.cast(t(), "float64") for t in (start, stop, step))
-        if str(start.dtype) in INTEGERS:  # Bounds may be too large for a float, if not their gap.
+        if str(start.dtype) in INTEGERS:  # Subtract first: a float may not hold the bounds.
             gap = arith.subtract(arith.cast(stop(), "int64"), arith.cast(start(), "int64"))
             return tirx.ceil(arith.divide(arith.cast(gap, "float64"), stride))
         return tirx.ceil(arith.divide(arith.subtract(end, first), stride))
@@ -175,7 +182,7 @@ def _range(out: TensorType, start: Tensor, step: Tensor) -> Tensor:
 
     def element(i: Expr) -> Expr:
         offset = arith.multiply(arith.cast(i, wide), arith.cast(step(), wide))
-        # Named, so that the product is rounded on every CPU, as it is when folded.
+        # The `let` blocks an FMA, so that every CPU rounds the product as folding does.
         value = kit.let(offset, lambda v: arith.add(v, arith.cast(start(), wide)))
         return arith.cast(value, out.dtype)
 
@@ -228,21 +235,23 @@ def _one_hot(out: TensorType, indices: Tensor, on: Tensor, off: Tensor, *, axis:
 
 def _dyn_one_hot(
     builder: Builder,
-    indices: Any,
-    on_value: Any,
-    off_value: Any,
-    size: Any,
+    indices: Operand,
+    on_value: Operand,
+    off_value: Operand,
+    size: Operand,
     *,
     depth: int = 1,
     axis: int = -1,
     dtype: DType = "",
-) -> Any:
+) -> Operand:
     size = one_integer(builder, size, "the depth", 3)
     attrs = {"depth": builder.extents(size)[0], "axis": axis, "dtype": dtype}
     return builder.call("one_hot", indices, on_value, off_value, **attrs)
 
 
-def _meshgrid(builder: Builder, data: TupleType, *, indexing: Literal["ij", "xy"] = "ij") -> Any:
+def _meshgrid(
+    builder: Builder, data: TupleType, *, indexing: Literal["ij", "xy"] = "ij"
+) -> Operand:
     whole: Any = data
     vectors = [builder.field(whole, i) for i in range(len(whole.type.fields))]
     for vector in vectors:

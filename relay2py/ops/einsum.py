@@ -13,7 +13,7 @@ from relay2py.ir import FLOATS, Dim, TensorType, TupleType
 from relay2py.ops import arith, kit
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.reshape import reshaped
-from relay2py.ops.table import Builder, Fusion, define_op, require
+from relay2py.ops.table import Builder, Fusion, Operand, define_op, require
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
@@ -107,13 +107,13 @@ def _einsum(out: TensorType, data: Sequence[Tensor], *, equation: str) -> Tensor
     return kit.compute(out.shape, lambda *at: arith.cast(total(*at), out.dtype))
 
 
-def _permuted(builder: Builder, data: Any, labels: list[str], wanted: list[str]) -> Any:
+def _permuted(builder: Builder, data: Operand, labels: list[str], wanted: list[str]) -> Operand:
     if labels == wanted:
         return data
     return builder.call("transpose", data, axes=tuple(map(labels.index, wanted)))
 
 
-def _as_matrix_product(builder: Builder, data: Any, *, equation: str) -> Any:
+def _as_matrix_product(builder: Builder, data: Operand, *, equation: str) -> Operand | None:
     """None unless two inputs share every summed label, with no diagonal and no broadcast."""
     types = data.type.fields
     if len(types) != 2 or types[0].dtype not in FLOATS:

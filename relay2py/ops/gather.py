@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias, cast
+from typing import Literal, TypeAlias, cast
 
 import numpy as np
 from tvm import tirx
@@ -24,7 +24,7 @@ from relay2py.ops.positions import (
     required_axis,
     unravel,
 )
-from relay2py.ops.table import Builder, Fusion, define_op, require
+from relay2py.ops.table import Builder, Fusion, Operand, define_op, require
 
 TakeMode: TypeAlias = Literal["clip", "wrap", "fast"]
 
@@ -204,7 +204,9 @@ def gather_nd_type(
     return _result(data, data.shape[batch_dims:rest], indices.shape[1:] + data.shape[rest:])
 
 
-def gather_nd_expand(builder: Builder, data: Any, indices: Any, *, batch_dims: int) -> Any:
+def gather_nd_expand(
+    builder: Builder, data: Operand, indices: Operand, *, batch_dims: int
+) -> Operand | None:
     if indices.type.dtype in INTEGERS:
         return None
     whole = builder.call("cast", indices, dtype="int32")

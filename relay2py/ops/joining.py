@@ -91,7 +91,7 @@ def _share_of(loops: Loops, length: Extent, share: Expr, shares: Extent) -> tupl
     return start, loops.let(kit.maximum(kit.minimum(size, length - start), 0))
 
 
-def _join_in_groups(builder: Builder, op: str, data: Any, axis: int) -> Any:
+def _join_in_groups(builder: Builder, op: str, data: Operand, axis: int) -> Operand | None:
     count = len(data.type.fields)
     if count <= MAX_PIECES:
         return None
@@ -101,13 +101,13 @@ def _join_in_groups(builder: Builder, op: str, data: Any, axis: int) -> Any:
     return builder.call("concatenate", Tuple(joined), axis=axis)
 
 
-def concatenate_expand(builder: Builder, data: Any, *, axis: int) -> Any:
+def concatenate_expand(builder: Builder, data: Operand, *, axis: int) -> Operand:
     if len(data.type.fields) == 1:
         return builder.field(data, 0)
     return _join_in_groups(builder, "concatenate", data, axis)
 
 
-def stack_expand(builder: Builder, data: Any, *, axis: int) -> Any:
+def stack_expand(builder: Builder, data: Operand, *, axis: int) -> Operand:
     return _join_in_groups(builder, "stack", data, axis)
 
 
@@ -173,7 +173,9 @@ def split_compute(
     return tuple(map(piece, out.fields, _cuts(kit.shape_of(data)[axis], indices_or_sections)))
 
 
-def split_expand(builder: Builder, data: Any, *, indices_or_sections: int | Dims, axis: int) -> Any:
+def split_expand(
+    builder: Builder, data: Operand, *, indices_or_sections: int | Dims, axis: int
+) -> Operand | None:
     cuts: list[Dim] = _cuts(data.type.shape[axis], indices_or_sections)
     if len(cuts) - 1 <= MAX_PIECES:
         return None

@@ -10,20 +10,22 @@ from relay2py.ops import kit
 from relay2py.ops.attributes import DType
 from relay2py.ops.creation import read_shape, require_scalar
 from relay2py.ops.reshape import reshaped
-from relay2py.ops.table import Builder, Fusion, define_macro, define_op, refuse_op
+from relay2py.ops.table import Builder, Fusion, Operand, define_macro, define_op, refuse_op
 
 _KEEP_AS_FLOAT = 0  # The `kind` of a simulated quantisation that does nothing.
 
 
-def _unchanged(builder: Builder, data: TensorType | TupleType) -> Any:
+def _unchanged(builder: Builder, data: TensorType | TupleType) -> Operand:
     return data
 
 
-def _compiler_region(builder: Builder, data: TensorType | TupleType, *, compiler: str = "") -> Any:
+def _compiler_region(
+    builder: Builder, data: TensorType | TupleType, *, compiler: str = ""
+) -> Operand:
     return data
 
 
-def _cast_hint(builder: Builder, data: TensorType | TupleType, *, dtype: DType = "") -> Any:
+def _cast_hint(builder: Builder, data: TensorType | TupleType, *, dtype: DType = "") -> Operand:
     return data
 
 
@@ -33,11 +35,11 @@ def _on_device(
     *,
     constrain_result: bool = False,
     constrain_body: bool = True,
-) -> Any:
+) -> Operand:
     return body
 
 
-def _debug(builder: Builder, expr: TensorType | TupleType, *, debug_func: Any = None) -> Any:
+def _debug(builder: Builder, expr: TensorType | TupleType, *, debug_func: Any = None) -> Operand:
     return expr
 
 
@@ -55,7 +57,7 @@ def _any_type(data: TensorType | TupleType) -> ir.Type:
     return data
 
 
-def _stop_each_field(builder: Builder, data: Any) -> Any:
+def _stop_each_field(builder: Builder, data: Operand) -> Operand | None:
     if not isinstance(data.type, TupleType):
         return None if isinstance(data.type, TensorType) else data
     fields = [builder.field(data, i) for i in range(len(data.type.fields))]
@@ -74,15 +76,15 @@ define_op(
 
 def _simulated_quantize(
     builder: Builder,
-    data: Any,
-    dom_scale: Any,
-    clip_min: Any,
-    clip_max: Any,
+    data: Operand,
+    dom_scale: Operand,
+    clip_min: Operand,
+    clip_max: Operand,
     *,
     kind: int,
     sign: bool = True,
     rounding: Literal["round"] = "round",
-) -> Any:
+) -> Operand:
     """The data with the error that quantising it would bring."""
     for arg, value in enumerate((dom_scale, clip_min, clip_max), 1):
         require_scalar(value.type, f"input {arg + 1}", arg)
@@ -93,11 +95,13 @@ def _simulated_quantize(
     return builder.call("multiply", builder.call("round", clipped), dom_scale)
 
 
-def _vm_shape_of(builder: Builder, tensor: Any, *, dtype: DType = "") -> Any:
+def _vm_shape_of(builder: Builder, tensor: Operand, *, dtype: DType = "") -> Operand:
     return builder.call("shape_of", tensor, dtype=dtype or "int64")
 
 
-def _vm_reshape_tensor(builder: Builder, data: Any, shape: Any, *, newshape: Any = None) -> Any:
+def _vm_reshape_tensor(
+    builder: Builder, data: Operand, shape: Operand, *, newshape: Any = None
+) -> Operand:
     return reshaped(builder, data, read_shape(builder, shape, 1))
 
 

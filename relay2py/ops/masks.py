@@ -67,7 +67,7 @@ define_op("trilu", trilu_type, trilu_compute, fusion=Fusion.INJECTIVE)
 
 
 def _diagonal_length(rows: Extent, columns: Extent, k1: Extent, k2: Extent) -> Extent:
-    """That of the longest of diagonals `k1` to `k2`."""
+    """The length of the longest of diagonals `k1` to `k2`."""
     return kit.minimum(rows + kit.minimum(k2, 0), columns - kit.maximum(k1, 0))
 
 

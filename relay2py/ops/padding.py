@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from tvm import tirx
@@ -22,7 +22,7 @@ from relay2py.ops.positions import (
     split_index,
 )
 from relay2py.ops.reshape import reshaped
-from relay2py.ops.table import Builder, Fusion, define_macro, define_op, require
+from relay2py.ops.table import Builder, Fusion, Operand, define_macro, define_op, require
 
 Widths: TypeAlias = tuple[Dims, ...]  # Before and after, for each axis. A negative one crops.
 PadMode: TypeAlias = Literal["constant", "edge", "reflect"]
@@ -105,7 +105,7 @@ def pad_fold(
         return np.pad(data, widths, pad_mode)
     value = fill.flat[0]
     if fill.dtype != data.dtype and not (fill.dtype != object and value == 0):
-        return None  # The kernel's cast is the one that counts.
+        return None  # Leave it to the kernel, whose cast may differ.
     padded = np.full([int(extent) for extent in out.shape], value, data.dtype)
     padded[tuple(slice(before, before + n) for (before, _), n in zip(widths, data.shape))] = data
     return padded
@@ -113,13 +113,13 @@ def pad_fold(
 
 def dyn_pad(
     builder: Builder,
-    data: Any,
-    widths: Any,
-    pad_value: Any,
+    data: Operand,
+    widths: Operand,
+    pad_value: Operand,
     *,
     pad_width: Widths | None = (),
     pad_mode: PadMode = "constant",
-) -> Any:
+) -> Operand:
     require_shape(widths.type, (data.type.rank, 2), "pad_width", 1)
     listed = reshaped(builder, widths, [2 * data.type.rank])
     flat = builder.dims(integer_vector(builder, listed, "pad_width", 1))

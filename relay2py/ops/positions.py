@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tvm import tirx
 
@@ -13,7 +13,7 @@ from relay2py.ir import INTEGERS, Dim, Sym, TensorType, dims
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent, Tensor, index
 from relay2py.ops.loops import Buffer, Loops
-from relay2py.ops.table import Builder, OpTypeError, require
+from relay2py.ops.table import Builder, Operand, OpTypeError, require
 
 Item = TypeVar("Item")
 
@@ -32,7 +32,7 @@ def is_just(extent: Extent, value: int) -> bool:
 
 
 def required_axis(axis: int | None, rank: int) -> int:
-    """As `kit.axis_of`, for an attribute whose default of None no operator call can use."""
+    """As `kit.axis_of`, for an attribute that defaults to None but must be given."""
     if axis is None:
         raise OpTypeError("axis must be an integer, but it is missing")
     return kit.axis_of(axis, rank)
@@ -81,7 +81,7 @@ def vector_length(type_: TensorType, name: str, arg: int) -> int:
     return int(type_.shape[0])
 
 
-def integer_vector(builder: Builder, tensor: Any, name: str, arg: int) -> Any:
+def integer_vector(builder: Builder, tensor: Operand, name: str, arg: int) -> Operand:
     """A vector that stands for an attribute, as integers: Relay also takes them as floats."""
     require_rank(tensor.type, [1], name, arg)
     return tensor if tensor.type.dtype in INTEGERS else builder.call("cast", tensor, dtype="int64")
@@ -112,7 +112,7 @@ def unravel(flat: Expr, shape: Sequence[Extent]) -> list[Expr]:
 
 
 def as_index(value: Expr) -> Expr:
-    """An element of an integer tensor, as int64. What is too large for that stays too large."""
+    """An element of an integer tensor, as int64. A larger uint64 saturates."""
     if kit.dtype_of(value) == "uint64":
         value = tirx.min(kit.scalar(value), kit.const(2**63 - 1, "uint64"))
     return index(value)

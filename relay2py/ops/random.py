@@ -35,7 +35,7 @@ def _word(value: int) -> Expr:
 
 
 def _named(loops: Loops, value: Expr) -> Expr:
-    """As `loops.let`, through memory: TVM would substitute each round into the next, twice."""
+    """Store a value in a cell. TVM inlines a `let`, which would double the code each round."""
     return loops.cell(value).value
 
 

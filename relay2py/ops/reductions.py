@@ -266,19 +266,24 @@ def _sum_to(out: TensorType, data: Tensor) -> Tensor:
     return _finish(out, kit.compute(out.shape, body, "sum_to"))
 
 
-def _collapse(builder: Builder, data: Any, shape: Dims) -> Any:
+def _collapse(builder: Builder, data: Operand, shape: Dims) -> Operand:
     return data if shape == data.type.shape else builder.call("r2p.sum_to", data, shape=shape)
 
 
-def _collapse_sum_like(builder: Builder, data: Any, collapse_type: Any) -> Any:
+def _collapse_sum_like(builder: Builder, data: Operand, collapse_type: Operand) -> Operand:
     own, like = data.type.dtype, collapse_type.type.dtype
     require(own == like, f"both inputs must have one dtype, not {own} and {like}", arg=1)
     return _collapse(builder, data, collapse_type.type.shape)
 
 
 def _collapse_sum_to(
-    builder: Builder, data: Any, extents: Any, *, shape: Dims | None = None, dtype: DType = ""
-) -> Any:
+    builder: Builder,
+    data: Operand,
+    extents: Operand,
+    *,
+    shape: Dims | None = None,
+    dtype: DType = "",
+) -> Operand:
     return _collapse(builder, data, read_shape(builder, extents, 1) if shape is None else shape)
 
 

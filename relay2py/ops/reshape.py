@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ from relay2py.ops.table import (
 COPY, INFER, COPY_REST, MERGE, SPLIT = 0, -1, -2, -3, -4
 
 
-def reshaped(builder: Builder, data: Any, shape: Sequence[Dim]) -> Any:
+def reshaped(builder: Builder, data: Operand, shape: Sequence[Dim]) -> Operand:
     """`data` with exactly these extents."""
     if tuple(shape) == data.type.shape:
         return data
@@ -161,27 +160,29 @@ define_op(
 )
 
 
-def reverse_reshape(builder: Builder, data: Any, *, newshape: Dims, allowzero: bool = False) -> Any:
+def reverse_reshape(
+    builder: Builder, data: Operand, *, newshape: Dims, allowzero: bool = False
+) -> Operand:
     backwards = resolve_shape(data.type.shape[::-1], newshape[::-1], allowzero)
     return reshaped(builder, data, backwards[::-1])
 
 
 def reshape_like(
     builder: Builder,
-    data: Any,
-    shape_like: Any,
+    data: Operand,
+    shape_like: Operand,
     *,
     lhs_begin: int = 0,
     lhs_end: int | None = None,
     rhs_begin: int = 0,
     rhs_end: int | None = None,
-) -> Any:
+) -> Operand:
     shape, like = data.type.shape, shape_like.type.shape
     after = () if lhs_end is None else shape[lhs_end:]
     return reshaped(builder, data, (*shape[:lhs_begin], *like[rhs_begin:rhs_end], *after))
 
 
-def squeeze(builder: Builder, data: Any, *, axis: Ints | None = None) -> Any:
+def squeeze(builder: Builder, data: Operand, *, axis: Ints | None = None) -> Operand:
     shape = data.type.shape
     if axis is None:
         message = f"axis must be given, as shape {shape} is not static"
@@ -193,14 +194,14 @@ def squeeze(builder: Builder, data: Any, *, axis: Ints | None = None) -> Any:
     return reshaped(builder, data, [extent for i, extent in enumerate(shape) if i not in dropped])
 
 
-def expand_dims(builder: Builder, data: Any, *, axis: int, num_newaxis: int = 1) -> Any:
+def expand_dims(builder: Builder, data: Operand, *, axis: int, num_newaxis: int = 1) -> Operand:
     shape = data.type.shape
     require(0 <= num_newaxis <= 64, f"num_newaxis must be from 0 to 64, not {num_newaxis}")
     axis = kit.axis_of(axis, len(shape) + 1)
     return reshaped(builder, data, (*shape[:axis], *[1] * num_newaxis, *shape[axis:]))
 
 
-def batch_flatten(builder: Builder, data: Any) -> Any:
+def batch_flatten(builder: Builder, data: Operand) -> Operand:
     shape = data.type.shape
     require(bool(shape), "the data must have a batch axis, but it is a scalar", arg=0)
     return reshaped(builder, data, (shape[0], math.prod(shape[1:])))
@@ -249,8 +250,13 @@ def _resolve_at_run_time(shape: Dims, values: Dims, allowzero: bool) -> Dims:
 
 
 def dyn_reshape(
-    builder: Builder, data: Any, shape: Any, *, newshape: Dims | None = (), allowzero: bool = False
-) -> Any:
+    builder: Builder,
+    data: Operand,
+    shape: Operand,
+    *,
+    newshape: Dims | None = (),
+    allowzero: bool = False,
+) -> Operand:
     values = builder.dims(integer_vector(builder, shape, "newshape", 1))
     plain = all(
         _is_extent(value) if isinstance(value, Sym) else value not in (COPY_REST, SPLIT)
@@ -266,7 +272,9 @@ def _axis_at_run_time(axis: Dim, rank: int) -> Dim:
     return dims.select(axis < 0, axis + rank, axis)
 
 
-def dyn_squeeze(builder: Builder, data: Any, axes: Any, *, axis: Ints | None = None) -> Any:
+def dyn_squeeze(
+    builder: Builder, data: Operand, axes: Operand, *, axis: Ints | None = None
+) -> Operand:
     shape = list(data.type.shape)
     given = builder.dims(integer_vector(builder, axes, "axis", 1))
     count = len(given)
@@ -282,7 +290,9 @@ def dyn_squeeze(builder: Builder, data: Any, axes: Any, *, axis: Ints | None = N
     return reshaped(builder, data, shape)
 
 
-def dyn_expand_dims(builder: Builder, data: Any, axis: Any, *, num_newaxis: int = 1) -> Any:
+def dyn_expand_dims(
+    builder: Builder, data: Operand, axis: Operand, *, num_newaxis: int = 1
+) -> Operand:
     require_integers(axis.type, 1)
     require_rank(axis.type, [0], "axis", 1)
     require(0 <= num_newaxis <= 64, f"num_newaxis must be from 0 to 64, not {num_newaxis}")
@@ -300,11 +310,11 @@ define_macro("dyn.squeeze", dyn_squeeze)
 define_macro("dyn.expand_dims", dyn_expand_dims)
 
 
-def shape_of(builder: Builder, data: Any, *, dtype: DType = "") -> Any:
+def shape_of(builder: Builder, data: Operand, *, dtype: DType = "") -> Operand:
     return builder.pack(data.type.shape, TensorType((data.type.rank,), dtype or "int32"))
 
 
-def ndarray_size(builder: Builder, data: Any, *, dtype: DType = "") -> Any:
+def ndarray_size(builder: Builder, data: Operand, *, dtype: DType = "") -> Operand:
     return builder.pack([data.type.size], TensorType((), dtype or "int32"))
 
 

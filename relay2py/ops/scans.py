@@ -12,7 +12,7 @@ from relay2py.ops.kit import Tensor
 from relay2py.ops.loops import Buffer, Loops, imperative
 from relay2py.ops.positions import unravel
 from relay2py.ops.reshape import reshaped
-from relay2py.ops.table import Builder, Rule, define_op
+from relay2py.ops.table import Builder, Operand, Rule, define_op
 
 
 def _scan_type(
@@ -26,7 +26,9 @@ def _scan_type(
 
 
 def _define_scan(name: str, combine: Rule, start: int) -> None:
-    def expand(builder: Builder, data: Any, *, axis: int | None, **attrs: Any) -> Any:
+    def expand(
+        builder: Builder, data: Operand, *, axis: int | None, **attrs: Any
+    ) -> Operand | None:
         if axis is not None:
             return None
         return builder.call(name, reshaped(builder, data, [data.type.size]), axis=0, **attrs)

@@ -37,7 +37,7 @@ from relay2py.ops.positions import (
     unravel,
 )
 from relay2py.ops.reshape import reshaped
-from relay2py.ops.table import Builder, define_macro, define_op, require
+from relay2py.ops.table import Builder, Operand, define_macro, define_op, require
 
 Mode: TypeAlias = Literal["update", "add", "mul", "min", "max"]
 Reduction: TypeAlias = Literal["update", "add", "mul", "mean", "min", "max"]
@@ -125,7 +125,9 @@ def scatter_elements_fold(
     return result
 
 
-def scatter(builder: Builder, data: Any, indices: Any, updates: Any, *, axis: int = 0) -> Any:
+def scatter(
+    builder: Builder, data: Operand, indices: Operand, updates: Operand, *, axis: int = 0
+) -> Operand:
     return builder.call("scatter_elements", data, indices, updates, axis=axis)
 
 
@@ -175,12 +177,12 @@ define_op("scatter_nd", scatter_nd_type, scatter_nd_compute)
 
 def sparse_to_dense(
     builder: Builder,
-    sparse_indices: Any,
-    sparse_values: Any,
-    default_value: Any,
+    sparse_indices: Operand,
+    sparse_values: Operand,
+    default_value: Operand,
     *,
     output_shape: Dims,
-) -> Any:
+) -> Operand:
     require_integers(sparse_indices.type, 0)
     require_rank(sparse_indices.type, [0, 1, 2], "sparse_indices", 0)
     require_rank(sparse_values.type, [0, 1], "sparse_values", 1)
@@ -199,8 +201,12 @@ def sparse_to_dense(
 
 
 def dyn_sparse_to_dense(
-    builder: Builder, sparse_indices: Any, sparse_values: Any, default_value: Any, output_shape: Any
-) -> Any:
+    builder: Builder,
+    sparse_indices: Operand,
+    sparse_values: Operand,
+    default_value: Operand,
+    output_shape: Operand,
+) -> Operand:
     output_shape = integer_vector(builder, output_shape, "output_shape", 3)
     inputs = (sparse_indices, sparse_values, default_value)
     return builder.call("sparse_to_dense", *inputs, output_shape=builder.extents(output_shape))
@@ -229,7 +235,7 @@ def invert_permutation_compute(out: TensorType, data: Tensor, *, faults: kit.Fau
 define_op("invert_permutation", invert_permutation_type, invert_permutation_compute)
 
 
-def argwhere(builder: Builder, condition: Any) -> Any:
+def argwhere(builder: Builder, condition: Operand) -> Operand:
     flags = builder.call("cast", builder.call("cast", condition, dtype="bool"), dtype="int64")
     (count,) = builder.extents(builder.call("sum", flags))
     return builder.call("r2p.argwhere", condition, count=count)

@@ -23,7 +23,7 @@ from relay2py.ops.positions import (
     vector_length,
 )
 from relay2py.ops.reshape import reshaped
-from relay2py.ops.table import Builder, Fusion, define_macro, define_op, require
+from relay2py.ops.table import Builder, Fusion, Operand, define_macro, define_op, require
 
 Bounds: TypeAlias = tuple[Dim | None, ...]
 SliceMode: TypeAlias = Literal["end", "size"]
@@ -158,17 +158,17 @@ def strided_slice_fold(out: TensorType, data: np.ndarray, **attrs: Any) -> np.nd
 
 def dyn_strided_slice(
     builder: Builder,
-    data: Any,
-    starts: Any,
-    stops: Any,
-    steps: Any,
+    data: Operand,
+    starts: Operand,
+    stops: Operand,
+    steps: Operand,
     *,
     begin: Bounds | None = None,
     end: Bounds | None = None,
     strides: Bounds | None = None,
     axes: Ints | None = None,
     slice_mode: SliceMode = "end",
-) -> Any:
+) -> Operand:
     given = {"begin": starts, "end": stops, "strides": steps}
     bounds = {}
     for arg, (name, vector) in enumerate(given.items(), 1):
@@ -201,7 +201,9 @@ define_op(
 define_macro("dyn.strided_slice", dyn_strided_slice)
 
 
-def cropped(builder: Builder, data: Any, shape: Sequence[Dim], begin: Sequence[Dim] = ()) -> Any:
+def cropped(
+    builder: Builder, data: Operand, shape: Sequence[Dim], begin: Sequence[Dim] = ()
+) -> Operand:
     """The block of this shape that starts at `begin`, which the caller knows to fit."""
     if tuple(shape) == data.type.shape:
         return data
@@ -211,7 +213,9 @@ def cropped(builder: Builder, data: Any, shape: Sequence[Dim], begin: Sequence[D
     return reshaped(builder, block, shape)  # The slice's own extents are clamped, `min(m, n)`.
 
 
-def slice_like(builder: Builder, data: Any, shape_like: Any, *, axes: Ints | None = None) -> Any:
+def slice_like(
+    builder: Builder, data: Operand, shape_like: Operand, *, axes: Ints | None = None
+) -> Operand:
     shape, like = list(data.type.shape), shape_like.type.shape
     for axis in axes or range(min(len(shape), len(like))):
         axis = kit.axis_of(axis, len(shape))
@@ -222,7 +226,7 @@ def slice_like(builder: Builder, data: Any, shape_like: Any, *, axes: Ints | Non
     return cropped(builder, data, shape)
 
 
-def fifo_buffer(builder: Builder, data: Any, buffer: Any, *, axis: int = 0) -> Any:
+def fifo_buffer(builder: Builder, data: Operand, buffer: Operand, *, axis: int = 0) -> Operand:
     shape = buffer.type.shape
     axis = kit.axis_of(axis, len(shape))
     both = builder.call("concatenate", Tuple((buffer, data)), axis=axis)
@@ -251,7 +255,7 @@ def strided_set_compute(
     begin, end, strides = ([as_index(t[i]) for i in range(int(t.shape[0]))] for t in vectors)
 
     def stored_span(axis: int) -> Span:
-        """As 0-d tensors, which are worked out once."""
+        """The span along an axis, in 0-d tensors so that it is computed once."""
         extent, step = out.shape[axis], _entry(strides, axis, 1)
         first = _entry(begin, axis, kit.select(step >= 0, 0, extent))
         last = _entry(end, axis, kit.select(step >= 0, extent, -extent - 1))

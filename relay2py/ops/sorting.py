@@ -16,7 +16,7 @@ from relay2py.ops.creation import one_integer
 from relay2py.ops.kit import Expr, Extent, Tensor, index
 from relay2py.ops.loops import Buffer, Loops, imperative
 from relay2py.ops.positions import agreed, replaced, require_rank, require_same_dtype, unravel
-from relay2py.ops.table import Builder, define_macro, define_op, require
+from relay2py.ops.table import Builder, Operand, define_macro, define_op, require
 
 Key: TypeAlias = Callable[[Expr], Expr]
 Returned: TypeAlias = Literal["both", "values", "indices"]
@@ -160,15 +160,15 @@ def _topk(out: Any, data: Tensor, *, axis: int, ret_type: str, is_ascend: bool) 
 
 def _dyn_topk(
     builder: Builder,
-    data: Any,
-    count: Any,
+    data: Operand,
+    count: Operand,
     *,
     k: int | None = None,
     axis: int = -1,
     ret_type: Returned = "both",
     is_ascend: bool = False,
     dtype: DType = "",
-) -> Any:
+) -> Operand:
     count = one_integer(builder, count, "k", 1)
     attrs = {"axis": axis, "ret_type": ret_type, "is_ascend": is_ascend, "dtype": dtype}
     return builder.call("topk", data, k=builder.dims(count)[0], **attrs)

@@ -19,7 +19,7 @@ from relay2py.ops.positions import (
     require_shape,
 )
 from relay2py.ops.reshape import INFER, reshaped
-from relay2py.ops.table import Builder, define_macro, define_op, require
+from relay2py.ops.table import Builder, Operand, define_macro, define_op, require
 
 
 def _require_coordinates(sparse_indices: TensorType) -> None:
@@ -28,8 +28,12 @@ def _require_coordinates(sparse_indices: TensorType) -> None:
 
 
 def sparse_fill_empty_rows(
-    builder: Builder, sparse_indices: Any, sparse_values: Any, dense_shape: Any, default_value: Any
-) -> Any:
+    builder: Builder,
+    sparse_indices: Operand,
+    sparse_values: Operand,
+    dense_shape: Operand,
+    default_value: Operand,
+) -> Operand:
     """Add an element at the start of each row that has none. Relay makes every result int64."""
     _require_coordinates(sparse_indices.type)
     count, rank = sparse_indices.type.shape

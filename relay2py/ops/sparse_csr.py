@@ -31,7 +31,7 @@ from relay2py.ops.positions import (
     split_index,
 )
 from relay2py.ops.reshape import reshaped
-from relay2py.ops.table import Builder, define_macro, define_op, refuse_op, require
+from relay2py.ops.table import Builder, Operand, define_macro, define_op, refuse_op, require
 
 
 def _row_count(data: TensorType, indices: TensorType, indptr: TensorType, first_arg: int) -> Dim:
@@ -124,14 +124,14 @@ refuse_op("nn.internal.sparse_dense_padded", "it is internal to TVM's CUDA sched
 
 def sparse_conv2d(
     builder: Builder,
-    dense_data: Any,
-    sparse_data: Any,
-    sparse_indices: Any,
-    sparse_indptr: Any,
+    dense_data: Operand,
+    sparse_data: Operand,
+    sparse_indices: Operand,
+    sparse_indptr: Operand,
     *,
     layout: ImageLayout = "NHWC",
     kernel_size: Ints = (1, 1),
-) -> Any:
+) -> Operand:
     """Each pixel's patch times the sparse matrix. The image keeps its size."""
     require_rank(dense_data.type, [4], "the data", 0)
     require_rank(sparse_data.type, [2, 3], "the sparse data", 1)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from relay2py.ir import TensorType, dims
@@ -18,7 +16,7 @@ from relay2py.ops.positions import (
     required_axis,
     split_index,
 )
-from relay2py.ops.table import Builder, Fusion, define_macro, define_op, require
+from relay2py.ops.table import Builder, Fusion, Operand, define_macro, define_op, require
 
 
 def broadcast_to_type(data: TensorType, *, shape: Dims, dtype: DType = "") -> TensorType:
@@ -35,7 +33,7 @@ def broadcast_to_compute(out: TensorType, data: Tensor) -> Tensor:
     return kit.compute(out.shape, lambda *at: kit.load_broadcast(data, at, out.shape), "broadcast")
 
 
-def broadcast_to_expand(builder: Builder, data: Any, *, shape: Dims) -> Any:
+def broadcast_to_expand(builder: Builder, data: Operand, *, shape: Dims) -> Operand | None:
     return data if shape == data.type.shape else None
 
 
@@ -43,13 +41,18 @@ def broadcast_to_fold(out: TensorType, data: np.ndarray) -> np.ndarray:
     return np.broadcast_to(data, [int(extent) for extent in out.shape])
 
 
-def broadcast_to_like(builder: Builder, data: Any, broadcast_type: Any) -> Any:
+def broadcast_to_like(builder: Builder, data: Operand, broadcast_type: Operand) -> Operand:
     return builder.call("broadcast_to", data, shape=broadcast_type.type.shape)
 
 
 def dyn_broadcast_to(
-    builder: Builder, data: Any, newshape: Any, *, shape: Dims | None = None, dtype: DType = ""
-) -> Any:
+    builder: Builder,
+    data: Operand,
+    newshape: Operand,
+    *,
+    shape: Dims | None = None,
+    dtype: DType = "",
+) -> Operand:
     newshape = integer_vector(builder, newshape, "shape", 1)
     return builder.call("broadcast_to", data, shape=builder.extents(newshape))
 
@@ -89,7 +92,9 @@ def tile_fold(out: TensorType, data: np.ndarray, *, reps: Dims) -> np.ndarray:
     return np.tile(data, [int(count) for count in reps])
 
 
-def dyn_tile(builder: Builder, data: Any, counts: Any, *, reps: Dims | None = ()) -> Any:
+def dyn_tile(
+    builder: Builder, data: Operand, counts: Operand, *, reps: Dims | None = ()
+) -> Operand:
     counts = integer_vector(builder, counts, "reps", 1)
     return builder.call("tile", data, reps=builder.extents(counts))
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from tvm import tirx
 
@@ -74,8 +72,8 @@ def layout_transform_type(data: TensorType, *, src_layout: str, dst_layout: str)
 
 
 def layout_transform_expand(
-    builder: Builder, data: Any, *, src_layout: str, dst_layout: str
-) -> Any:
+    builder: Builder, data: Operand, *, src_layout: str, dst_layout: str
+) -> Operand | None:
     """Without blocks it is a transpose, which other passes understand."""
     source, target = _layouts(src_layout, dst_layout)
     if src_layout == dst_layout:

@@ -16,7 +16,16 @@ from relay2py.ops import arith, kit, maths
 from relay2py.ops.attributes import DType
 from relay2py.ops.folding import fold_pointwise
 from relay2py.ops.kit import Expr, dtype_of, let
-from relay2py.ops.table import Builder, Fusion, Rule, Traits, define_macro, define_op, require
+from relay2py.ops.table import (
+    Builder,
+    Fusion,
+    Operand,
+    Rule,
+    Traits,
+    define_macro,
+    define_op,
+    require,
+)
 
 
 def same_type(data: TensorType) -> TensorType:
@@ -143,7 +152,7 @@ def _cast_dim(dim: Dim, *, dtype: str) -> Dim:
     return 1 - dims.eq0(dim) if dtype == "bool" else dim
 
 
-def _cast_like(builder: Builder, data: Any, dtype_like: Any) -> Any:
+def _cast_like(builder: Builder, data: Operand, dtype_like: Operand) -> Operand:
     return builder.call("cast", data, dtype=dtype_like.type.dtype)
 
 
@@ -215,7 +224,7 @@ def _hardswish(x: Expr) -> Expr:
     return arith.divide(arith.multiply(x, gate), 6)
 
 
-def _dropout(builder: Builder, data: Any, *, rate: float = 0.5) -> Any:
+def _dropout(builder: Builder, data: Operand, *, rate: float = 0.5) -> Operand:
     """As in inference, nothing is dropped: the result is the data and a mask of ones."""
     return ir.Tuple((data, builder.call("ones_like", data)))
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -58,7 +57,7 @@ def random_tensor(type_: ir.TensorType, rng: np.random.Generator) -> np.ndarray:
     return values.astype(dtype, copy=False).reshape(shape)
 
 
-def random_value(type_: ir.Type, rng: np.random.Generator) -> Any:
+def random_value(type_: ir.Type, rng: np.random.Generator) -> np.ndarray | tuple:
     """A `random_tensor`, or nested tuples of them."""
     if isinstance(type_, ir.TupleType):
         return tuple([random_value(field, rng) for field in type_.fields])

@@ -185,7 +185,7 @@ def _proposal(free: list[ir.Var], keys: list[str], tensors: Mapping[str, Any]) -
         try:
             type_ = ir.Constant(_to_array(key, tensors[key])).type
         except (ir.RelayError, KeyError):
-            continue  # What cannot be read cannot be proposed.
+            continue  # An unreadable tensor is left out of the hint.
         candidates.setdefault(type_, []).append(key)
     pairs = [f"--bind {p.name}={candidates[p.type].pop()}" for p in free if candidates.get(p.type)]
     if not pairs:

@@ -14,7 +14,7 @@ def share_common_calls(module: ir.Module) -> ir.Module:
     seen: dict[Hashable, ir.Atom] = {}
 
     def share(rewriter: Rewriter, call: ir.Call, _: ir.Type) -> ir.Atom | None:
-        # The attributes as text, in which 0.0 is not -0.0, and as values, in which no Sym is cut.
+        # The attributes are in the key twice: `==` takes 0.0 for -0.0, and `repr` shortens a Sym.
         key = call.op, tuple(map(_key, call.args)), repr(call.attrs), tuple(call.attrs.values())
         if key in seen and rewriter.producer(seen[key]):
             return seen[key]

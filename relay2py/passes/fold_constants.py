@@ -6,7 +6,7 @@ larger than its inputs.
 
 from __future__ import annotations
 
-from typing import Any
+import numpy as np
 
 from relay2py import ir
 from relay2py.check.fold import fold_call
@@ -22,8 +22,9 @@ def fold_constants(module: ir.Module) -> ir.Module:
 
 
 def _fold(_: Rewriter, call: ir.Call, type_: ir.Type) -> ir.Atom | None:
-    inputs: list[Any] = walk.operands(call)
-    if not all(isinstance(atom, ir.Constant) for atom in inputs):
+    operands = walk.operands(call)
+    inputs = [atom for atom in operands if isinstance(atom, ir.Constant)]
+    if len(inputs) < len(operands):
         return None
     if not all(tensor.is_static for tensor in tensors(type_)):
         return None
@@ -35,7 +36,7 @@ def _fold(_: Rewriter, call: ir.Call, type_: ir.Type) -> ir.Atom | None:
     return None if result is None else _constants(result, named.name if named else "")
 
 
-def _constants(value: Any, name: str) -> ir.Atom:
+def _constants(value: np.ndarray | tuple, name: str) -> ir.Atom:
     if isinstance(value, tuple):
         return ir.Tuple(tuple(_constants(field, name) for field in value))
     return ir.Constant(value, name)

@@ -39,7 +39,7 @@ class _Variants:
         self._seen: dict[Hashable, set[Hashable]] = defaultdict(set)
 
     def admit(self, members: list[ir.Binding]) -> bool:
-        """Whether a group may have a kernel of its own for its constants."""
+        """Whether a group's scalars may be literals in its kernel, rather than inputs."""
         calls = [(b.value, b.var.type) for b in members if isinstance(b.value, ir.Call)]
         if any(OPS[call.op].fusion is Fusion.ANCHOR for call, _ in calls):
             return True
@@ -92,7 +92,7 @@ class _Kernel:
         body = tuple([self.binding(member) for member in members])
         results = tuple([self.inner[output.var] for output in outputs])
         result = results[0] if len(results) == 1 else ir.Tuple(results)
-        attrs: dict[str, Any] = {"Primitive": 1}
+        attrs: dict[str, object] = {"Primitive": 1}
         if self.weights:
             attrs["Packed"] = tuple(i for i, arg in enumerate(self.params) if arg in self.weights)
         whole = ir.Var("", ir.TupleType(tuple(output.var.type for output in outputs)))

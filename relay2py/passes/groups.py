@@ -40,7 +40,7 @@ class Grouping:
         self.group_of: dict[int, list[int]] = {}
 
     def groups(self, level: int, *, repeated: bool) -> dict[int, list[int]]:
-        """The positions of the calls in each group, by that of its last. Views are in none."""
+        """Each group's positions, keyed by the last. A reshape that joins no group is a view."""
         if level == 0:
             return {position: [position] for position in self.calls}
         if level == 1:
@@ -83,7 +83,7 @@ class Grouping:
         return largest <= TINY_OPERAND and all(int(tensor.size) <= limit for tensor in results)
 
     def _runs(self, key: Callable[[int], Hashable], *, whole: bool = False) -> None:
-        """Group neighbouring calls whose keys are equal and true."""
+        """Group neighbouring calls whose keys are equal and true. With `whole`, never split one."""
 
         def run_key(position: int) -> Hashable:
             inside = whole and isinstance(self.bindings[position].value, ir.Field)

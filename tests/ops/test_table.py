@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 from support import random, type_text
+from tvm import te
 
 import relay2py
 from relay2py import ir
 from relay2py.check import check
-from relay2py.ops import OPS
-from relay2py.ops.table import cost_of
+from relay2py.ops import OPS, kit
+from relay2py.ops.table import cost_of, run_rule
 
 
 @pytest.mark.parametrize(
@@ -47,3 +48,16 @@ def test_a_noop_returns_its_input(name):
     body = ir.Block((ir.Binding(result, ir.Call(name, (param,), attrs)),), result)
     module = relay2py.compile(ir.Module({"main": ir.Function((param,), body)}), opt_level=0)
     np.testing.assert_array_equal(module.main(x).numpy(), x)
+
+
+@pytest.mark.parametrize(
+    "name", ["exp", "erf", "tanh", "log", "sigmoid", "nn.softmax", "nn.log_softmax"]
+)
+def test_fast_math_alone_decides_between_libm_and_polynomials(name):
+    def calls_libm(fast_math):
+        x = te.placeholder((kit.index(8),), "float32")
+        args, attrs = (ir.TensorType((8,), "float32"), x), OPS[name].with_defaults({})
+        result = run_rule(OPS[name].compute, args, attrs, fast_math=fast_math)
+        return "call_pure_extern" in str(te.create_prim_func([x, result]))
+
+    assert (calls_libm(False), calls_libm(True)) == (True, False)

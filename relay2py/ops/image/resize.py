@@ -26,7 +26,7 @@ from relay2py.ops.positions import (
     require_shape,
 )
 from relay2py.ops.signatures import with_attributes_of
-from relay2py.ops.table import Builder, Fusion, Rule, define_macro, define_op, require
+from relay2py.ops.table import Builder, Fusion, Operand, Rule, define_macro, define_op, require
 
 Coordinates: TypeAlias = Literal[
     "half_pixel",
@@ -240,7 +240,9 @@ resize2d_type = resize_type_rule(2)
 
 
 @with_attributes_of(resize2d_type)
-def dyn_resize_expand(builder: Builder, data: Any, sizes: Any, region: Any, **attrs: Any) -> Atom:
+def dyn_resize_expand(
+    builder: Builder, data: Operand, sizes: Operand, region: Operand, **attrs: Any
+) -> Atom:
     require_shape(sizes.type, [2], "size", 1)
     whole = sizes.type.dtype in INTEGERS
     extents = builder.extents(sizes if whole else builder.call("cast", sizes, dtype="int64"))

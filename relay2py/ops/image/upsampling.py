@@ -12,7 +12,7 @@ from relay2py.ops import kit
 from relay2py.ops.image.resize import NEAREST, Coordinates
 from relay2py.ops.layouts import spatial_axes
 from relay2py.ops.signatures import with_attributes_of
-from relay2py.ops.table import Builder, define_macro, require
+from relay2py.ops.table import Builder, Operand, define_macro, require
 
 
 def _times_number(size: Dim, scale: float) -> Dim:
@@ -26,7 +26,7 @@ def _times_number(size: Dim, scale: float) -> Dim:
     return up if bottom % 2 else up - kit.equal(doubled % (2 * bottom), 0) * (up % 2)
 
 
-def _times_tensor(builder: Builder, size: Dim, scale: Any) -> Dim:
+def _times_tensor(builder: Builder, size: Dim, scale: Operand) -> Dim:
     """The nearest integer to the product, and at a tie the greater, as Relay's VM had it."""
     require(scale.type.shape in ((), (1,)), f"a scale must be one number, not {scale.type}")
     dtype = "float64" if scale.type.dtype == "float64" else "float32"
@@ -37,7 +37,7 @@ def _times_tensor(builder: Builder, size: Dim, scale: Any) -> Dim:
 
 
 def _upsample(
-    builder: Builder, data: Any, scales: Sequence[Any], layout: str, method: str, mode: str
+    builder: Builder, data: Operand, scales: Sequence[Any], layout: str, method: str, mode: str
 ) -> Atom:
     sizes = [data.type.shape[axis] for axis in spatial_axes(layout, len(scales), data.type.shape)]
     return builder.call(
@@ -60,7 +60,7 @@ def _corners(align_corners: bool) -> str:
 
 def upsampling_expand(
     builder: Builder,
-    data: Any,
+    data: Operand,
     *,
     scale_h: float = 1.0,
     scale_w: float = 1.0,
@@ -73,7 +73,7 @@ def upsampling_expand(
 
 def upsampling3d_expand(
     builder: Builder,
-    data: Any,
+    data: Operand,
     *,
     scale_d: float = 1.0,
     scale_h: float = 1.0,
@@ -87,14 +87,16 @@ def upsampling3d_expand(
 
 
 @with_attributes_of(upsampling_expand)
-def dyn_upsampling_expand(builder: Builder, data: Any, by_h: Any, by_w: Any, **attrs: Any) -> Atom:
+def dyn_upsampling_expand(
+    builder: Builder, data: Operand, by_h: Operand, by_w: Operand, **attrs: Any
+) -> Atom:
     mode = _corners(attrs["align_corners"])
     return _upsample(builder, data, (by_h, by_w), attrs["layout"], attrs["method"], mode)
 
 
 @with_attributes_of(upsampling3d_expand)
 def dyn_upsampling3d_expand(
-    builder: Builder, data: Any, by_d: Any, by_h: Any, by_w: Any, **attrs: Any
+    builder: Builder, data: Operand, by_d: Operand, by_h: Operand, by_w: Operand, **attrs: Any
 ) -> Atom:
     mode = attrs["coordinate_transformation_mode"]
     return _upsample(builder, data, (by_d, by_h, by_w), attrs["layout"], attrs["method"], mode)

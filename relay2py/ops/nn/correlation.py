@@ -19,7 +19,7 @@ from relay2py.ops.table import Fusion, define_op, require
 def _slides(
     shape: Sequence[Extent], kernel_size: int, reach: int, stride: int, padding: Ints
 ) -> tuple[Slide, ...]:
-    """Of the window that holds a patch at every displacement."""
+    """The slides of a window that is large enough for a patch at every displacement."""
     return make_slides(shape[2:], [kernel_size + 2 * reach] * 2, (stride,), padding, (1,))
 
 

@@ -16,7 +16,7 @@ from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import replaced
 from relay2py.ops.nn import sums
 from relay2py.ops.nn.window import Slide, padded
-from relay2py.ops.table import Builder, Fusion, define_macro, define_op, require
+from relay2py.ops.table import Builder, Fusion, Operand, define_macro, define_op, require
 
 
 def _check_vectors(data: TensorType, axis: int, **vectors: TensorType) -> TensorType:
@@ -56,7 +56,13 @@ def batch_norm_type(
 
 
 def batch_norm_expand(
-    builder: Builder, data: Any, gamma: Atom, beta: Atom, mean: Atom, variance: Atom, **attrs: Any
+    builder: Builder,
+    data: Operand,
+    gamma: Atom,
+    beta: Atom,
+    mean: Atom,
+    variance: Atom,
+    **attrs: Any,
 ) -> tuple[Atom, ...]:
     """One multiply and one add on the data. The rest is on vectors, which fold if constant."""
     call, rank = builder.call, data.type.rank

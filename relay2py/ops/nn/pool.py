@@ -64,7 +64,7 @@ def pool_geometry(rank: int, shape: Sequence[Extent], **attrs: Any) -> Pool:
 
 
 def lowest_finite(dtype: str) -> Expr:
-    """What max pooling pads with, and so gives for a window that holds only padding."""
+    """The padding value of max pooling, which is the result for a window of padding alone."""
     return tirx.min_value(dtype) if "float" in dtype else arith.number(arith.lowest(dtype), dtype)
 
 

@@ -22,7 +22,7 @@ from relay2py.ops.nn.conv import conv_type_rule
 from relay2py.ops.nn.window import per_axis
 from relay2py.ops.positions import all_inside
 from relay2py.ops.signatures import with_attributes_of
-from relay2py.ops.table import Builder, Fusion, define_macro, define_op, refuse_op, require
+from relay2py.ops.table import Builder, Fusion, Operand, define_macro, define_op, refuse_op, require
 
 # The transform depends on the points at which it evaluates, so these must be Relay's. The first
 # points are taken from `_POINTS`, and some counts of points end in others.
@@ -68,7 +68,7 @@ def _transform(tile_size: int, taps: Sequence[int]) -> tuple[np.ndarray, tuple[i
     return matrix, shape
 
 
-def _apply(builder: Builder, matrix: np.ndarray, rows: Any, *, transpose: bool) -> Atom:
+def _apply(builder: Builder, matrix: np.ndarray, rows: Operand, *, transpose: bool) -> Atom:
     """`matrix @ rows`, where `rows` is a matrix too."""
     factor = Constant(np.ascontiguousarray(matrix).astype(rows.type.dtype))
     return builder.call("nn.matmul", factor, rows, transpose_b=transpose)
@@ -88,7 +88,7 @@ def _plain_conv(builder: Builder, rank: int, data: Atom, weight: Atom, attrs: di
 
 
 def _define_winograd(rank: int) -> None:
-    def transform_expand(builder: Builder, weight: Any, *, tile_size: int) -> Atom:
+    def transform_expand(builder: Builder, weight: Operand, *, tile_size: int) -> Atom:
         kit.require_dtype(weight.type, FLOATS, "a float tensor")
         outs, ins, *taps = _static_shape(weight.type, rank + 2, 0)
         matrix, shape = _transform(tile_size, taps)
@@ -98,7 +98,7 @@ def _define_winograd(rank: int) -> None:
 
     @with_attributes_of(conv_type_rule(rank), before="strides")
     def conv_expand(
-        builder: Builder, data: Any, weight: Any, *, tile_size: int, **attrs: Any
+        builder: Builder, data: Operand, weight: Operand, *, tile_size: int, **attrs: Any
     ) -> Atom:
         kit.require_dtype(weight.type, FLOATS, "a float tensor", arg=1)
         taps = per_axis(attrs["kernel_size"] or (), rank, "kernel_size")
@@ -145,7 +145,7 @@ def gemm_transform_compute(out: TensorType, weights: Tensor, **tile: int) -> Ten
 
 
 @with_attributes_of(conv_type_rule(2))
-def gemm_conv_expand(builder: Builder, data: Any, weight: Any, **attrs: Any) -> Atom:
+def gemm_conv_expand(builder: Builder, data: Operand, weight: Operand, **attrs: Any) -> Atom:
     taps = per_axis(attrs["kernel_size"] or (), 2, "kernel_size")
     outs, groups = attrs["channels"] or 0, attrs["groups"]
     require(outs >= 1 and groups >= 1, f"channels={outs} and groups={groups} must be positive")

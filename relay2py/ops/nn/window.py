@@ -20,7 +20,7 @@ from relay2py.ops.table import require
 
 @dataclass(frozen=True)
 class Slide:
-    """A window's way along one axis of the input."""
+    """The size, stride, padding and dilation of a sliding window along one axis."""
 
     size: Extent
     taps: Extent

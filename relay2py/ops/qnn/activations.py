@@ -13,7 +13,7 @@ from relay2py.ir import Constant, TensorType
 from relay2py.ops import kit
 from relay2py.ops.qnn import parameters, scalars
 from relay2py.ops.qnn.parameters import Quantisation, constant
-from relay2py.ops.table import Builder, define_macro, require
+from relay2py.ops.table import Builder, Operand, define_macro, require
 
 Apply: TypeAlias = Callable[..., Any]  # `apply(op, *inputs, **attrs)` gives the result.
 
@@ -99,13 +99,13 @@ def leaky_relu_type(
     return unary_type(x, input_scale, input_zero_point, output_scale, output_zero_point)
 
 
-def _times(builder: Builder, data: Any, factor: float) -> Any:
+def _times(builder: Builder, data: Operand, factor: float) -> Operand:
     multiplier, shift = map(int, scalars.split_ratio(np.float64(abs(factor)).view("int64")))
     multiplier = -multiplier if factor < 0 else multiplier
     return builder.call("fixed_point_multiply", data, multiplier=multiplier, shift=shift)
 
 
-def leaky_relu_expand(builder: Builder, x: Any, *given: Any, alpha: float) -> Any:
+def leaky_relu_expand(builder: Builder, x: Operand, *given: Operand, alpha: float) -> Operand:
     source, target = read_sides(builder, given)
     wide = builder.call("cast", x, dtype="int32")
     kept = parameters.convert(builder, wide, source, target)
@@ -145,7 +145,7 @@ def _exponentials(call: Apply, x: Any, one: Any, along: dict[str, Any]) -> Any:
     return call("left_shift", mantissa, call("subtract", call("max", whole, **along), whole))
 
 
-def softmax_expand(builder: Builder, x: Any, *given: Any, axis: int) -> Any:
+def softmax_expand(builder: Builder, x: Operand, *given: Operand, axis: int) -> Operand:
     source, target = read_sides(builder, given)
     call, along = builder.call, {"axis": (axis,), "keepdims": True}
     scale, message = source.scale, "the input's scale must be at most 1"

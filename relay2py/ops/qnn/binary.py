@@ -10,7 +10,7 @@ from relay2py.ops import kit
 from relay2py.ops.qnn import parameters
 from relay2py.ops.qnn.parameters import Quantisation, is_zero
 from relay2py.ops.qnn.primitives import QUANTISED
-from relay2py.ops.table import Builder, define_macro
+from relay2py.ops.table import Builder, Operand, define_macro
 
 
 def _channel_axis(data: TensorType, axis: int) -> int:
@@ -56,12 +56,13 @@ def sum_expand(
     operands, target = _read(builder, inputs, lhs_axis, rhs_axis)
     terms = [parameters.convert(builder, data, source, target) for data, source in operands]
     total = builder.call(op, *terms)
-    if not is_zero(target.zero_point):  # A sum has it twice, and a difference has lost it.
+    # Each term includes the zero point, so a sum has it twice and a difference not at all.
+    if not is_zero(target.zero_point):
         total = builder.call(inverse, total, target.zero_point)
     return parameters.narrow(builder, total, inputs[0].type.dtype)
 
 
-def product_expand(builder: Builder, *inputs: Any, lhs_axis: int, rhs_axis: int) -> Any:
+def product_expand(builder: Builder, *inputs: Operand, lhs_axis: int, rhs_axis: int) -> Operand:
     operands, target = _read(builder, inputs, lhs_axis, rhs_axis)
     factors = [parameters.centred(builder, x, source.zero_point, "int32") for x, source in operands]
     scale = parameters.evaluate(builder, "multiply", *[source.scale for _, source in operands])

@@ -13,7 +13,7 @@ from relay2py.ops.kit import Expr, Tensor
 from relay2py.ops.qnn import parameters, scalars
 from relay2py.ops.qnn.parameters import Quantisation, require_per_channel
 from relay2py.ops.qnn.primitives import QUANTISED, WIDE_FLOATS, require_out_dtype
-from relay2py.ops.table import Builder, Fusion, define_macro, define_op, require
+from relay2py.ops.table import Builder, Fusion, Operand, define_macro, define_op, require
 
 
 def quantize_type(
@@ -30,8 +30,14 @@ def quantize_type(
 
 
 def quantize_expand(
-    builder: Builder, data: Any, scale: Any, zero_point: Any, *, axis: int, out_dtype: str
-) -> Any:
+    builder: Builder,
+    data: Operand,
+    scale: Operand,
+    zero_point: Operand,
+    *,
+    axis: int,
+    out_dtype: str,
+) -> Operand:
     target = Quantisation.read(builder, scale, zero_point, 1, axis, data.type.rank)
     if isinstance(scale, Constant) and scale.type.rank == 0 and not isinstance(data, Constant):
         # TVM's kernels divide by a literal through its reciprocal, which moves some ties.
@@ -59,8 +65,14 @@ def dequantize_type(
 
 
 def dequantize_expand(
-    builder: Builder, data: Any, scale: Any, zero_point: Any, *, axis: int, out_dtype: str
-) -> Any:
+    builder: Builder,
+    data: Operand,
+    scale: Operand,
+    zero_point: Operand,
+    *,
+    axis: int,
+    out_dtype: str,
+) -> Operand:
     source = Quantisation.read(builder, scale, zero_point, 1, axis, data.type.rank)
     real = builder.call("r2p.dequantize", data, source.scale, source.zero_point)
     if out_dtype != "float16":
@@ -93,13 +105,13 @@ def requantize_type(
 
 def requantize_expand(
     builder: Builder,
-    data: Any,
-    *given: Any,
+    data: Operand,
+    *given: Operand,
     axis: int,
     rounding: str,
     compute_dtype: str,
     out_dtype: str,
-) -> Any:
+) -> Operand:
     source = Quantisation.read(builder, given[0], given[1], 1, axis, data.type.rank)
     target = Quantisation.read(builder, given[2], given[3], 3)
     choices = (out_dtype or "int8", rounding, compute_dtype)

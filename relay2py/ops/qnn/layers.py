@@ -22,7 +22,7 @@ from relay2py.ops import kit
 from relay2py.ops.qnn import parameters, primitives
 from relay2py.ops.qnn.activations import read_sides, unary_type
 from relay2py.ops.qnn.parameters import Quantisation
-from relay2py.ops.table import OPS, Builder, Rule, define_macro, refuse_op, require
+from relay2py.ops.table import OPS, Builder, Operand, Rule, define_macro, refuse_op, require
 
 OPERANDS = ("int8", "uint8", "int16", "uint16")
 TOTALS = ("int16", "int32", "int64")
@@ -50,7 +50,7 @@ def _zero_point_limits(dtype: str) -> tuple[int, int]:
     return values.max - differences.max, values.min - differences.min
 
 
-def _operand(builder: Builder, data: Any, zero_point: Any, dtype: str) -> Any:
+def _operand(builder: Builder, data: Operand, zero_point: Operand, dtype: str) -> Operand:
     if dtype == "int16" and not isinstance(zero_point, Constant):
         low, high = map(float, _zero_point_limits(data.type.dtype))
         message = f"a zero point is far outside the range of {data.type.dtype}"
@@ -79,7 +79,9 @@ def _spread_shape(weight: TensorType, axes: tuple[int, ...]) -> tuple[Any, ...]:
     return tuple(extent if axis in axes else 1 for axis, extent in enumerate(weight.shape))
 
 
-def _spread(builder: Builder, zero_point: Any, weight: TensorType, axes: tuple[int, ...]) -> Any:
+def _spread(
+    builder: Builder, zero_point: Operand, weight: TensorType, axes: tuple[int, ...]
+) -> Operand:
     if len(axes) == 1:
         return parameters.along(builder, zero_point, axes[0], weight.rank)
     shape = _spread_shape(weight, axes)
@@ -126,7 +128,9 @@ def _define_product(
         primitives.require_broadcast(kernel_zero_point.size, channels, message, 3)
         return result
 
-    def product_expand(builder: Builder, data: Any, weight: Any, *given: Any, **attrs: Any) -> Any:
+    def product_expand(
+        builder: Builder, data: Operand, weight: Operand, *given: Operand, **attrs: Any
+    ) -> Operand:
         for arg, scale in enumerate(given[2:], 4):
             parameters.reject_known_scale(scale, arg)
         axes = axes_of(weight.type, given[1].type, attrs)
@@ -160,7 +164,7 @@ def avg_pool_type(
     return OPS["nn.avg_pool2d"].signature_rule(data, **attrs)
 
 
-def avg_pool_expand(builder: Builder, data: Any, *given: Any, **attrs: Any) -> Any:
+def avg_pool_expand(builder: Builder, data: Operand, *given: Operand, **attrs: Any) -> Operand:
     wide = parameters.convert(builder, data, *read_sides(builder, given))
     return parameters.narrow(builder, builder.call("nn.avg_pool2d", wide, **attrs), data.type.dtype)
 
@@ -194,7 +198,7 @@ def concatenate_type(
     return result
 
 
-def concatenate_expand(builder: Builder, *inputs: Any, axis: int) -> Any:
+def concatenate_expand(builder: Builder, *inputs: Operand, axis: int) -> Operand:
     target = Quantisation.read(builder, inputs[3], inputs[4], 3)
     parts = []
     for position in range(len(inputs[0].type.fields)):

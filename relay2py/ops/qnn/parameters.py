@@ -12,7 +12,7 @@ import numpy as np
 from relay2py.ir import Constant, TensorType
 from relay2py.ops import kit
 from relay2py.ops.qnn import primitives
-from relay2py.ops.table import OPS, Builder, OpTypeError, require, run_rule
+from relay2py.ops.table import OPS, Builder, Operand, OpTypeError, require, run_rule
 
 SCALE_LIMITS = {"low": 2.0**-149, "high": float(np.finfo("float32").max)}
 BAD_SCALE = "a scale must be finite and greater than zero"
@@ -76,7 +76,7 @@ def is_zero(value: Any) -> bool:
     return isinstance(value, Constant) and not value.data.any()
 
 
-def evaluate(builder: Builder, op: str, *args: Any, **attrs: Any) -> Any:
+def evaluate(builder: Builder, op: str, *args: Any, **attrs: Any) -> Operand:
     """`builder.call`, but with a constant for a result if the inputs are all constants."""
     if not all(isinstance(arg, Constant) for arg in args):
         return builder.call(op, *args, **attrs)
@@ -89,11 +89,11 @@ def evaluate(builder: Builder, op: str, *args: Any, **attrs: Any) -> Any:
         return Constant(run_rule(fold, (None, *arrays), attrs))
 
 
-def cast(builder: Builder, value: Any, dtype: str) -> Any:
+def cast(builder: Builder, value: Any, dtype: str) -> Operand:
     return value if value.type.dtype == dtype else evaluate(builder, "cast", value, dtype=dtype)
 
 
-def along(builder: Builder, parameter: Any, axis: int = 0, rank: int = 0) -> Any:
+def along(builder: Builder, parameter: Any, axis: int = 0, rank: int = 0) -> Operand:
     """A scalar or vector, shaped to broadcast along `axis` of a tensor of `rank` dimensions."""
     if parameter.type.rank == 0:
         return parameter
@@ -141,13 +141,13 @@ class Quantisation:
 
 def requantize(
     builder: Builder,
-    data: Any,
+    data: Operand,
     source: Quantisation,
     target: Quantisation,
     out_dtype: str,
     rounding: str = "None",
     compute_dtype: str = "None",
-) -> Any:
+) -> Operand:
     """A `rounding` or `compute_dtype` of "None" leaves the choice to the options."""
     options = builder.qnn
     rounding = options.rounding if rounding == "None" else rounding
@@ -164,15 +164,19 @@ def requantize(
 
 
 def convert(
-    builder: Builder, data: Any, source: Quantisation, target: Quantisation, dtype: str = "int32"
-) -> Any:
+    builder: Builder,
+    data: Operand,
+    source: Quantisation,
+    target: Quantisation,
+    dtype: str = "int32",
+) -> Operand:
     """`requantize` into a dtype that is no narrower, skipped if there is nothing to change."""
     if not source.is_known_to_be(target):
         return requantize(builder, data, source, target, dtype)
     return data if data.type.dtype == dtype else builder.call("cast", data, dtype=dtype)
 
 
-def narrow(builder: Builder, data: Any, dtype: str) -> Any:
+def narrow(builder: Builder, data: Operand, dtype: str) -> Operand:
     """Saturate int32 values into `dtype`."""
     if dtype == "int32":
         return data
@@ -181,7 +185,7 @@ def narrow(builder: Builder, data: Any, dtype: str) -> Any:
     return builder.call("cast", clipped, dtype=dtype)
 
 
-def centred(builder: Builder, data: Any, zero_point: Any, dtype: str) -> Any:
+def centred(builder: Builder, data: Operand, zero_point: Operand, dtype: str) -> Operand:
     """`data - zero_point`, in `dtype`."""
     if data.type.dtype != dtype:
         data = builder.call("cast", data, dtype=dtype)

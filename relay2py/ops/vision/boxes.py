@@ -107,7 +107,7 @@ class Survivors:
         self._count.value += 1
 
     def allow(self, suppresses: Callable[[Expr], Expr]) -> Expr:
-        """Whether `suppresses(position)` is false of them all."""
+        """Whether `suppresses(position)` is false for every survivor."""
         loops = self._loops
         passed, clear = loops.cell(0), loops.cell(1)
         with loops.as_long_as((passed.value < self.count) & (clear.value > 0)):
