@@ -92,7 +92,8 @@ def _address_of(name: str) -> Any:
     body = tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(helper), call)
     body = tirx.SeqStmt([body, tirx.Return(tirx.const(0, "int32"))])
     function = tirx.PrimFunc(params, body, tvm.ir.PrimType("int32"))
-    return function.with_attr("global_symbol", f"__tvm_ffi_{ADDRESS}")
+    # TVM lets one function's lack of `noalias` take the alias analysis from all in its module.
+    return function.with_attr({"global_symbol": f"__tvm_ffi_{ADDRESS}", "tirx.noalias": True})
 
 
 def parse(source: str) -> Any:

@@ -17,12 +17,17 @@ from relay2py.runtime.host import Host
 from relay2py.runtime.jit.targets import HOST_NAMES
 
 _GPU_NAMES = ("cuda", "nvptx", "nvidia", "rocm", "metal", "vulkan", "opencl", "webgpu", "gpu")
+# The same instructions. LLVM orders those of x86-64-v4 for Skylake, and so spills a tile's sums.
+_SPELLED: dict[str, tuple[str, tuple[str, ...]]] = {
+    "x86-64-v4": ("x86-64-v3", ("+avx512f", "+avx512bw", "+avx512cd", "+avx512dq", "+avx512vl"))
+}
 
 
 @cache
 def llvm_target(cpu: Cpu) -> tvm.target.Target:
-    spec = {"kind": "llvm", "mcpu": cpu.model, "mtriple": cpu.triple}
-    return tvm.target.Target({**spec, "mattr": list(cpu.attrs)} if cpu.attrs else spec)
+    model, attrs = _SPELLED.get(cpu.model, (cpu.model, ()))
+    spec, attrs = {"kind": "llvm", "mcpu": model, "mtriple": cpu.triple}, (*attrs, *cpu.attrs)
+    return tvm.target.Target({**spec, "mattr": list(attrs)} if attrs else spec)
 
 
 def host_triple() -> str:

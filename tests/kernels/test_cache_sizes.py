@@ -46,14 +46,16 @@ def test_a_threads_winograd_batch_fits_in_l2():
     assert largest_batch_bytes(128 * KB) <= 128 * KB < largest_batch_bytes(2048 * KB) <= 2048 * KB
 
 
-def test_only_what_overflows_a_cache_is_prefetched():
-    result_bytes = 56 * 56 * 64 * 4
-    for l2_bytes, expected in [(result_bytes - 1, "True"), (result_bytes, "False")]:
-        assert choices(STRIDED, l2_bytes=l2_bytes).taken["0.prefetch results"] == expected
-    small = ("nn.dense(%x, %w)", (64, 100), (100, 100))
-    weight_bytes = math.prod(small[2]) * 4
-    for l1_bytes, expected in [(weight_bytes - 1, "True"), (weight_bytes, "False")]:
-        assert choices(small, l1_bytes=l1_bytes).taken["0.prefetch"] == expected
+def test_a_smaller_cache_prefetches_sooner_and_a_larger_one_no_later():
+    small = (STRIDED[0], (1, 56, 56, 256), STRIDED[2])
+    result_bytes = 28 * 28 * 64 * 4
+    for l2_bytes, expected in [(result_bytes - 1, "True"), (result_bytes, None)]:
+        assert choices(small, l2_bytes=l2_bytes).taken.get("0.prefetch results") == expected
+    assert choices(STRIDED, l2_bytes=2048 * KB).taken["0.prefetch results"] == "True"
+    dense = ("nn.dense(%x, %w)", (64, 50), (100, 50))
+    weight_bytes = math.prod(dense[2]) * 4
+    for l1_bytes, expected in [(weight_bytes - 1, "True"), (weight_bytes, None)]:
+        assert choices(dense, l1_bytes=l1_bytes).taken.get("0.prefetch") == expected
 
 
 @pytest.mark.parametrize("l2_bytes", [256 * KB, 2048 * KB])

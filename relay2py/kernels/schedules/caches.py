@@ -15,15 +15,15 @@ def l2_sizes(cpu: Cpu) -> list[int]:
     return list(dict.fromkeys([cpu.l2_bytes, L2_BYTES]))
 
 
+# A larger cache is no reason to prefetch less: it still holds the other operands too, and what a
+# kernel is about to touch has usually left it.
+
+
 def prefetch_beyond_l1(site: Site, name: str, size: int) -> bool:
     """Whether to prefetch `size` bytes: by default, if they do not fit in L1."""
-    return _choose_prefetch(site, name, size > site.cpu.l1_bytes, size > L1_BYTES)
+    return size > min(site.cpu.l1_bytes, L1_BYTES) and site.choose(name, [True, False])
 
 
 def prefetch_beyond_l2(site: Site, name: str, size: int, share: float = 1) -> bool:
     """Whether to prefetch `size` bytes: by default, if they exceed `share` times L2."""
-    return _choose_prefetch(site, name, size > share * site.cpu.l2_bytes, size > share * L2_BYTES)
-
-
-def _choose_prefetch(site: Site, name: str, is_large: bool, is_assumed_large: bool) -> bool:
-    return (is_large or is_assumed_large) and site.choose(name, [is_large, not is_large])
+    return size > share * min(site.cpu.l2_bytes, L2_BYTES) and site.choose(name, [True, False])
