@@ -11,6 +11,7 @@ import pytest
 import relay2py
 
 PACKAGE = Path(relay2py.__file__).parent
+EXAMPLE = Path(__file__).parents[1] / "examples" / "tiny_cnn.relay"
 # Lowest first. Of those that users drive, only `cli` may import another.
 LAYERS = ["base", "weights", "runtime", "ir", "ops", "readers", "check", "passes", "kernels"]
 LAYERS += ["emit", "driver", "harness"]
@@ -63,6 +64,7 @@ def test_no_file_outgrows_one_job():
     ("statement", "absent"),
     [
         ("import relay2py, relay2py.weights; relay2py.parse('1')", ["tvm", "torch", "onnx"]),
+        (f"import relay2py; relay2py.compile({str(EXAMPLE)!r})", ["tvm"]),
         ("import relay2py.runtime", ["relay2py.ir", "relay2py.kernels", "tvm", "onnx"]),
     ],
 )

@@ -19,6 +19,7 @@ from tvm import tirx
 from relay2py.kernels.bfloat16 import widen_bfloat16
 from relay2py.kernels.shield import contains, shield, spill
 from relay2py.kernels.target import llvm_target
+from relay2py.ops import private
 from relay2py.runtime.cpu import Cpu
 from relay2py.runtime.ffi import served_by_core
 from relay2py.runtime.perf_map import ADDRESS
@@ -74,7 +75,7 @@ def build(functions: Mapping[str, Any], cpu: Cpu) -> Any:
         vectorised = _run(_VECTORISING, {n: _scalar_epilogues(f) for n, f in prepared.items()})
     finished = _run(_FINISHING, {name: spill(f) for name, f in vectorised.functions_items()})
     finished[ADDRESS] = _address_of(next(iter(functions)))
-    return tvm.get_global_func("target.build.llvm")(finished, target)
+    return private.build_llvm(finished, target)
 
 
 def _address_of(name: str) -> Any:
@@ -98,7 +99,6 @@ def _address_of(name: str) -> Any:
 
 def parse(source: str) -> Any:
     """An LLVM module from its assembly language. LLVM needs a path, and a pipe has no limit."""
-    load = tvm.get_global_func("ffi.Module.load_from_file.ll")
     reader, writer = os.pipe()
 
     def feed() -> None:
@@ -110,7 +110,7 @@ def parse(source: str) -> Any:
     except RuntimeError:  # Python is exiting. The core fits in the pipe's own buffer.
         feed()
     try:
-        return load(f"/dev/fd/{reader}", "ll")
+        return private.read_llvm(f"/dev/fd/{reader}")
     finally:
         os.close(reader)
 

@@ -19,6 +19,7 @@ from relay2py.kernels.dataflow import Dataflow
 from relay2py.kernels.lower import Lowered, lower
 from relay2py.kernels.site import Choices
 from relay2py.kernels.target import describe_host, describe_named, host_triple, llvm_target
+from relay2py.ops.table import cost_of
 from relay2py.readers.text import parse_text
 from relay2py.runtime.cpu import Cpu, architecture
 from relay2py.runtime.jit.records import UNTUNED, Tuning
@@ -26,7 +27,7 @@ from relay2py.runtime.spec import Compiled, KernelSpec, Mode, packer_name
 
 __all__ = ["describe_host", "describe_named"]
 
-BRIEF_ELEMENTS = 4096  # In any one tensor. A product of two such takes some microseconds.
+BRIEF_WORK = 50_000  # Arithmetic operations and elements written: some microseconds.
 
 
 def read_kernel(spec: KernelSpec) -> ir.Function:
@@ -102,10 +103,12 @@ def assemble(name: str, kernel: ir.Function, lowered: Lowered, cpu: Cpu) -> Comp
 
 
 def _is_brief(kernel: ir.Function) -> bool:
-    values = [*kernel.params, *[binding.var for binding in walk.all_bindings(kernel.body)]]
-    tensors = [tensor for value in values for tensor in ir.types.tensors(value.type)]
-    large = [t for t in tensors if not t.is_static or int(t.size) > BRIEF_ELEMENTS]
-    return not large
+    calls = {b.var: b.value for b in kernel.body.bindings if isinstance(b.value, ir.Call)}
+    tensors = [t for var in (*kernel.params, *calls) for t in ir.types.tensors(var.type)]
+    if not all(tensor.is_static for tensor in tensors):
+        return False
+    written = sum(int(t.size) for var in calls for t in ir.types.tensors(var.type))
+    return written + sum(cost_of(call, var.type) for var, call in calls.items()) <= BRIEF_WORK
 
 
 def compile_core(source: str, machine: str) -> Compiled:

@@ -6,11 +6,10 @@ import json
 import re
 from dataclasses import replace
 from functools import cache
-
-import tvm
-from tvm.target import codegen
+from typing import Any
 
 from relay2py.base.errors import RelayError
+from relay2py.ops.lazy import tvm
 from relay2py.runtime.cpu import Cpu, architecture
 from relay2py.runtime.features import FEATURES
 from relay2py.runtime.host import Host
@@ -24,14 +23,14 @@ _SPELLED: dict[str, tuple[str, tuple[str, ...]]] = {
 
 
 @cache
-def llvm_target(cpu: Cpu) -> tvm.target.Target:
+def llvm_target(cpu: Cpu) -> Any:
     model, attrs = _SPELLED.get(cpu.model, (cpu.model, ()))
     spec, attrs = {"kind": "llvm", "mcpu": model, "mtriple": cpu.triple}, (*attrs, *cpu.attrs)
     return tvm.target.Target({**spec, "mattr": list(attrs)} if attrs else spec)
 
 
 def host_triple() -> str:
-    return str(codegen.llvm_get_system_triple())
+    return str(tvm.target.codegen.llvm_get_system_triple())
 
 
 def target_name(target: object) -> str:
@@ -70,7 +69,7 @@ def describe_named(name: str) -> Cpu:
     model, _, triple = name.partition("@")
     triple = triple or host_triple()
     known = re.fullmatch(r"(x86_64|aarch64|arm64)[\w.-]*", triple) and (
-        model == "generic" or codegen.llvm_is_valid_cpu(model, triple)
+        model == "generic" or tvm.target.codegen.llvm_is_valid_cpu(model, triple)
     )
     if not known or architecture(triple) not in FEATURES:
         raise RelayError(
@@ -84,7 +83,7 @@ def describe_named(name: str) -> Cpu:
 @cache
 def describe_host(host: Host) -> Cpu:
     """The model only says how to tune: a virtual machine can have less than it, or more."""
-    model = _with_features(Cpu(str(codegen.llvm_get_system_cpu()), host_triple()))
+    model = _with_features(Cpu(str(tvm.target.codegen.llvm_get_system_cpu()), host_triple()))
     # What is taken away comes last, and takes with it whatever stands on it.
     attrs = [f"+{name}" for name in host.features if not model.has(name)]
     attrs += [f"-{name}" for name in model.features if name not in host.features]
@@ -93,5 +92,5 @@ def describe_host(host: Host) -> Cpu:
 
 
 def _with_features(cpu: Cpu) -> Cpu:
-    present = set(map(str, codegen.llvm_get_cpu_features(llvm_target(cpu))))
+    present = set(map(str, tvm.target.codegen.llvm_get_cpu_features(llvm_target(cpu))))
     return replace(cpu, features=tuple(n for n in FEATURES[cpu.architecture] if n in present))

@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from tvm import tirx
 
 from relay2py.base.dtypes import itemsize
 from relay2py.ir import FLOATS, INTEGERS, UNSIGNED
 from relay2py.ops.kit import Expr, dtype_of, let, scalar
+from relay2py.ops.lazy import tirx
 
 NARROW_FLOATS = ("float16", "bfloat16")
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from tvm import tirx
 
 from relay2py.ir import FLOATS, INTEGERS, SIGNED, Constant, Dim, TensorType, dims
 from relay2py.ops import arith, kit, maths
 from relay2py.ops.kit import Expr, dtype_of
+from relay2py.ops.lazy import tirx
 from relay2py.ops.table import Builder, Operand, Rule, define_macro, require
 from relay2py.ops.unary import define_pointwise
 
@@ -101,6 +101,11 @@ def _logical(on_bools: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], E
     return element
 
 
+def _node(kind: str) -> Callable[[Expr, Expr], Expr]:
+    """Makes a TIR node, by a name that is looked up only then."""
+    return lambda a, b: getattr(tirx, kind)(a, b)
+
+
 def _bitwise(node: Any, on_bools: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr]:
     return lambda a, b: (on_bools if dtype_of(a) == "bool" else node)(*arith.operands(a, b))
 
@@ -131,25 +136,27 @@ def _right_shift(a: Expr, count: Expr) -> Expr:
 
 _bits_type = binary_type_of((*INTEGERS, "bool"), "an integer or bool tensor")
 _shift_type = binary_type_of(INTEGERS, "an integer tensor")
-_xor = _bitwise(tirx.BitwiseXor, arith.not_equal)
+_xor = _bitwise(_node("BitwiseXor"), arith.not_equal)
 
 define_pointwise(
     "logical_and",
     binary_type,
-    _logical(tirx.And),
+    _logical(_node("And")),
     np.logical_and,
     lambda a, b: dims.all_of(_truth(a), _truth(b)),
 )
 define_pointwise(
     "logical_or",
     binary_type,
-    _logical(tirx.Or),
+    _logical(_node("Or")),
     np.logical_or,
     lambda a, b: dims.any_of(_truth(a), _truth(b)),
 )
 define_pointwise("logical_xor", _bits_type, _xor, np.bitwise_xor)  # On integers too, in Relay.
-define_pointwise("bitwise_and", _bits_type, _bitwise(tirx.BitwiseAnd, tirx.And), np.bitwise_and)
-define_pointwise("bitwise_or", _bits_type, _bitwise(tirx.BitwiseOr, tirx.Or), np.bitwise_or)
+define_pointwise(
+    "bitwise_and", _bits_type, _bitwise(_node("BitwiseAnd"), _node("And")), np.bitwise_and
+)
+define_pointwise("bitwise_or", _bits_type, _bitwise(_node("BitwiseOr"), _node("Or")), np.bitwise_or)
 define_pointwise("bitwise_xor", _bits_type, _xor, np.bitwise_xor)
 define_pointwise("left_shift", _shift_type, _left_shift, np.left_shift)
 define_pointwise("right_shift", _shift_type, _right_shift, np.right_shift)

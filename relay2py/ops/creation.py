@@ -6,7 +6,6 @@ import math
 from typing import Any, Literal
 
 import numpy as np
-from tvm import tirx
 
 from relay2py import ir
 from relay2py.ir import FLOATS, INTEGERS, Constant, Dim, TensorType, TupleType, dims
@@ -14,6 +13,7 @@ from relay2py.ops import arith, kit
 from relay2py.ops.attributes import Dims, DType
 from relay2py.ops.folding import FOLLOWED, as_dims, checked_dims, has_dims
 from relay2py.ops.kit import Expr, Tensor
+from relay2py.ops.lazy import tirx
 from relay2py.ops.positions import require_extents, require_rank
 from relay2py.ops.table import Builder, Fusion, Operand, define_macro, define_op, require
 from relay2py.ops.unary import cast_array

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from tvm import tirx
 
 from relay2py.ir import FLOATS, SIGNED, Dim, Sym, TensorType, dims
 from relay2py.ops import arith, kit, maths
 from relay2py.ops.binary import numeric_type
 from relay2py.ops.folding import fold_pointwise
 from relay2py.ops.kit import Expr, Tensor, dtype_of, let
+from relay2py.ops.lazy import tirx
 from relay2py.ops.table import Fusion, Rule, define_op
 
 Binary: TypeAlias = Callable[[Expr, Expr], Expr]

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias, cast
 
 import numpy as np
-from tvm import tirx
 
 from relay2py.ir import INTEGERS, Dim, TensorType, TupleType, dims
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Tensor
+from relay2py.ops.lazy import tirx
 from relay2py.ops.positions import (
     agreed,
     as_index,

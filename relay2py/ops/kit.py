@@ -10,11 +10,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import tvm
-import tvm_ffi
-from tvm import te, tirx
-
 from relay2py.ir import Dim, Sym, TensorType, dims
+from relay2py.ops.lazy import te, tirx, tvm, tvm_ffi
 from relay2py.ops.table import OpTypeError, require
 
 Expr: TypeAlias = Any  # A TIR expression, or a Python number where TVM converts one.

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, TypeAlias
 
-from tvm import te, tirx
-
 from relay2py.base.dtypes import itemsize
 from relay2py.ir import TensorType
+from relay2py.ops import private
 from relay2py.ops.kit import Expr, Extent, Tensor, const, dtype_of, index, scalar
+from relay2py.ops.lazy import tirx
 
 Buffer: TypeAlias = Any
 Stmt: TypeAlias = Any
@@ -165,5 +165,5 @@ def imperative(
     results = [declare(out.shape, out.dtype, name) for out in outs]
     loops = Loops()
     write(loops, *ins, *results)
-    op = te._ffi_api.ExternOp(name, "", None, list(inputs), ins, results, loops.body())
+    op = private.extern_op(name, inputs, ins, results, loops.body())
     return [op.output(i) for i in range(len(outs))]

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from tvm import tirx
-
 from relay2py.ir import TensorType
 from relay2py.ops import arith, kit
 from relay2py.ops.kit import Expr, Extent, Tensor
+from relay2py.ops.lazy import tirx
 from relay2py.ops.positions import (
     as_index,
     first_element,

@@ -13,11 +13,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol, TypeAlias
 
-from tvm import tirx
-
 from relay2py.ops import arith
 from relay2py.ops.arith import add, divide, multiply, reinterpret, select, subtract
 from relay2py.ops.kit import Expr, dtype_of, let
+from relay2py.ops.lazy import tirx
 
 Function: TypeAlias = Callable[[Expr], Expr]
 
@@ -218,11 +217,11 @@ log10 = libm("log10")
 sin = libm("sin")
 cos = libm("cos")
 sigmoid = _approximable(_exact_sigmoid, _sigmoid)
-sqrt = real(tirx.sqrt)
+sqrt = real(lambda x: tirx.sqrt(x))
 rsqrt = real(lambda x: divide(1.0, tirx.sqrt(x)))
-floor = _rounding(tirx.floor)
-ceil = _rounding(tirx.ceil)
-trunc = _rounding(tirx.trunc)
+floor = _rounding(lambda x: tirx.floor(x))
+ceil = _rounding(lambda x: tirx.ceil(x))
+trunc = _rounding(lambda x: tirx.trunc(x))
 round_half_away = _rounding(_round)
 
 

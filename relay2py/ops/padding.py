@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 import numpy as np
-from tvm import tirx
 
 from relay2py.ir import Attrs, TensorType, dims
 from relay2py.ops import arith, channels, kit
 from relay2py.ops.attributes import Dims, Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
+from relay2py.ops.lazy import tirx
 from relay2py.ops.positions import (
     clamp,
     every,

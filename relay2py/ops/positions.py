@@ -7,11 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from tvm import tirx
-
 from relay2py.ir import INTEGERS, Dim, Sym, TensorType, dims
 from relay2py.ops import kit
 from relay2py.ops.kit import Expr, Extent, Tensor, index
+from relay2py.ops.lazy import tirx
 from relay2py.ops.loops import Buffer, Loops
 from relay2py.ops.table import Builder, Operand, OpTypeError, require
 

@@ -12,13 +12,12 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from tvm import tirx
-
 from relay2py.ir import FLOATS, INTEGERS, TensorType, TupleType
 from relay2py.ops import arith, kit
 from relay2py.ops.arith import unfused
 from relay2py.ops.attributes import DType, Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
+from relay2py.ops.lazy import tirx
 from relay2py.ops.loops import Buffer, Loops, imperative
 from relay2py.ops.positions import ravel
 from relay2py.ops.table import define_op, require

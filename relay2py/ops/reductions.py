@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from tvm import tirx
 
 from relay2py.ir import FLOATS, Dim, TensorType, dims
 from relay2py.ops import arith, channels, kit
@@ -17,6 +16,7 @@ from relay2py.ops.attributes import Dims, DType, Ints
 from relay2py.ops.creation import read_shape
 from relay2py.ops.folding import FOLLOWED, checked_dims, has_dims
 from relay2py.ops.kit import Expr, Extent, Tensor
+from relay2py.ops.lazy import tirx
 from relay2py.ops.positions import distinct_axes, ravel
 from relay2py.ops.table import Builder, Fusion, Operand, Rule, define_macro, define_op, require
 

@@ -9,11 +9,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tvm import tirx
-
 from relay2py.ir import FLOATS, INTEGERS, TensorType, TupleType, dims
 from relay2py.ops import arith, kit
 from relay2py.ops.kit import Expr, Extent, Tensor
+from relay2py.ops.lazy import tirx
 from relay2py.ops.table import define_op, require
 
 

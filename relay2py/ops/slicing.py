@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from tvm import tirx
 
 from relay2py.ir import Attrs, Dim, TensorType, Tuple, dims
 from relay2py.ops import channels, kit
 from relay2py.ops.attributes import Dims, Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
+from relay2py.ops.lazy import tirx
 from relay2py.ops.positions import (
     as_index,
     distinct_axes,

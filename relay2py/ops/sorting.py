@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias
 
-from tvm import tirx
-
 from relay2py.ir import Dim, TensorType, TupleType
 from relay2py.ops import arith, kit
 from relay2py.ops.attributes import DType
 from relay2py.ops.creation import one_integer
 from relay2py.ops.kit import Expr, Extent, Tensor, index
+from relay2py.ops.lazy import tirx
 from relay2py.ops.loops import Buffer, Loops, imperative
 from relay2py.ops.positions import agreed, replaced, require_rank, require_same_dtype, unravel
 from relay2py.ops.table import Builder, Operand, define_macro, define_op, require

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from tvm import tirx
 
 from relay2py.ir import Constant, TensorType, Tuple, TupleType, dims
 from relay2py.ops import arith, kit
 from relay2py.ops.kit import Expr, Tensor
+from relay2py.ops.lazy import tirx
 from relay2py.ops.loops import Buffer, Loops, imperative
 from relay2py.ops.positions import (
     as_index,

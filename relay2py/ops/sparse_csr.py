@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from tvm import tirx
 
 from relay2py.ir import Constant, Dim, TensorType, TupleType
 from relay2py.ops import arith, kit
 from relay2py.ops.attributes import Ints
 from relay2py.ops.blocks import ImageLayout
 from relay2py.ops.kit import Expr, Extent, Tensor
+from relay2py.ops.lazy import tirx
 from relay2py.ops.loops import Buffer, Loops, imperative
 from relay2py.ops.positions import (
     as_index,

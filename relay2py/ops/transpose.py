@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
-from tvm import tirx
 
 from relay2py.ir import TensorType
 from relay2py.ops import arith, channels, kit
 from relay2py.ops.attributes import Ints
 from relay2py.ops.kit import Expr, Tensor
 from relay2py.ops.layouts import Layout, parse_layout
+from relay2py.ops.lazy import tirx
 from relay2py.ops.positions import (
     as_index,
     distinct_axes,

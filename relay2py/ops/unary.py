@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
-from tvm import tirx
 
 from relay2py import ir
 from relay2py.base.dtypes import itemsize
@@ -16,6 +15,7 @@ from relay2py.ops import arith, kit, maths
 from relay2py.ops.attributes import DType
 from relay2py.ops.folding import fold_pointwise
 from relay2py.ops.kit import Expr, dtype_of, let
+from relay2py.ops.lazy import tirx
 from relay2py.ops.table import (
     Builder,
     Fusion,

@@ -130,7 +130,7 @@ def _wheel(
     functions = Functions(model.functions)
     requirements = functions.requirements | sources.requirements_of(model.source)
     if "bfloat16" in model.source.text or "bf16" in model.source.text:
-        requirements.add("ml_dtypes")
+        requirements.add("ml_dtypes>=0.5.4")
     home, checksum = model.manifest.weights or ("weights", "")
     if Path(home).name != home or home in ("", "..", sources.HOME):
         message = f"cannot export a module whose weights are in {home!r}, and not beside it"

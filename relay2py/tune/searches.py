@@ -12,6 +12,7 @@ from relay2py import ir
 from relay2py.kernels.dataflow import Dataflow
 from relay2py.kernels.site import Choices
 from relay2py.kernels.traced import trace_text
+from relay2py.ops import private
 from relay2py.runtime.cpu import Cpu
 from relay2py.runtime.jit.records import Tuning
 from relay2py.runtime.spec import Mode
@@ -108,6 +109,4 @@ def _context(workload: Any, seed: int) -> Any:
     target = tvm.target.Target({"kind": "llvm", "num-cores": thread_count()})
     log = ms.logging.get_logging_func(ms.logging.get_logger(__name__))
     state = seed % (2**31 - 2) + 1
-    context = ms._ffi_api.TuneContext(workload, target, space, strategy, "main", 1, state, log)
-    ms._ffi_api.TuneContextInitialize(context)
-    return context
+    return private.tune_context(workload, target, space, strategy, "main", 1, state, log)

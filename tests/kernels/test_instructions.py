@@ -16,7 +16,10 @@ def assembly(text, name, cpu):
 
 def test_a_gather_is_vectorised_whatever_its_kernel_is_named():
     text = """fn (%i: Tensor[(128), int64], %t: Tensor[(500, 384), float32], Primitive=1)
-        -> Tensor[(128, 384), float32] { %0 = abs(%i); %1 = take(%t, %0, axis=0); add(%1, 1f) }"""
+        -> Tensor[(128, 384), float32] {
+      %0 = abs(%i);
+      add(add(take(%t, %0, axis=0), take(%t, negative(%0), axis=0)), take(%t, %i, axis=0))
+    }"""
     for name in ("_lowered_op_0", "z"):
         assert "vaddps" in assembly(text, name, "x86-64-v3@x86_64-linux-gnu")
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tvm import tirx
-
 from relay2py.ir import FLOATS, TensorType
 from relay2py.ops import arith, kit, maths
 from relay2py.ops.arith import add, divide, multiply, select, subtract, unfused
@@ -15,6 +13,7 @@ from relay2py.ops.image import sampling
 from relay2py.ops.image.sampling import Tap, mapped, real
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import Layout, parse_layout, spatial_letters
+from relay2py.ops.lazy import tirx
 from relay2py.ops.nn import sums
 from relay2py.ops.positions import require_rank, require_shape
 from relay2py.ops.table import Fusion, define_op, require

@@ -7,8 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from tvm import tirx
-
 from relay2py.ir import FLOATS, INTEGERS, Atom, TensorType
 from relay2py.ops import arith, channels, kit, maths
 from relay2py.ops.arith import add, divide, multiply, select, subtract, unfused
@@ -17,6 +15,7 @@ from relay2py.ops.image import sampling
 from relay2py.ops.image.sampling import Tap, mapped, real
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import parse_layout, replaced, spatial_axes, spatial_letters
+from relay2py.ops.lazy import tirx
 from relay2py.ops.nn.window import per_axis
 from relay2py.ops.positions import (
     clamp,

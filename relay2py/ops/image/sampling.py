@@ -10,11 +10,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tvm import tirx
-
 from relay2py.ops import arith, kit, maths
 from relay2py.ops.arith import add, multiply, select, subtract, unfused
 from relay2py.ops.kit import Expr, Extent, Tensor
+from relay2py.ops.lazy import tirx
 from relay2py.ops.positions import inside
 from relay2py.ops.table import require
 

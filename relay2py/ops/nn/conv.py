@@ -7,14 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from tvm import tirx
-
 from relay2py.ir import TensorType
 from relay2py.ops import kit
 from relay2py.ops.attributes import DType, Ints
 from relay2py.ops.channels import Mover, layout_names
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import Layout, parse_layout, spatial_letters
+from relay2py.ops.lazy import tirx
 from relay2py.ops.nn import sums
 from relay2py.ops.nn.window import Slide, make_slides, padded, per_axis, require_fit
 from relay2py.ops.positions import all_inside, split_index

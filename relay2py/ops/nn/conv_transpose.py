@@ -11,13 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tvm import tirx
-
 from relay2py.ir import TensorType
 from relay2py.ops import kit
 from relay2py.ops.attributes import Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import Layout, parse_layout, spatial_letters
+from relay2py.ops.lazy import tirx
 from relay2py.ops.nn import conv, sums
 from relay2py.ops.nn.window import Slide, make_slides, per_axis, require_fit
 from relay2py.ops.positions import split_index

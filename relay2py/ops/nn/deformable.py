@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tvm import tirx
-
 from relay2py.ir import FLOATS, TensorType
 from relay2py.ops import arith, kit
 from relay2py.ops.image import sampling
 from relay2py.ops.kit import Expr, Extent, Tensor
+from relay2py.ops.lazy import tirx
 from relay2py.ops.nn import sums
 from relay2py.ops.nn.conv import Conv, conv_geometry, conv_type_rule, weight_type
 from relay2py.ops.positions import require_same_dtype, require_shape

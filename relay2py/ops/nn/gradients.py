@@ -6,13 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tvm import tirx
-
 from relay2py.ir import TensorType
 from relay2py.ops import arith, kit
 from relay2py.ops.attributes import Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import parse_layout, replaced
+from relay2py.ops.lazy import tirx
 from relay2py.ops.nn import sums
 from relay2py.ops.nn.conv import Conv, conv_type_rule, padded_reader
 from relay2py.ops.nn.pool import Pool, averaged, lowest_finite, max_pool, pool_cost, pool_geometry

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Literal
 
-from tvm import tirx
-
 from relay2py.ir import FLOATS, INTEGERS, TensorType
 from relay2py.ops import arith, kit, maths
 from relay2py.ops.kit import Expr, Tensor
+from relay2py.ops.lazy import tirx
 from relay2py.ops.nn import sums
 from relay2py.ops.positions import inside, require_rank, require_same_dtype, require_shape
 from relay2py.ops.table import Fusion, Rule, define_op, require

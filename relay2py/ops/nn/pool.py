@@ -10,13 +10,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tvm import tirx
-
 from relay2py.ir import TensorType
 from relay2py.ops import arith, channels, kit
 from relay2py.ops.attributes import Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import replaced, spatial_axes, spatial_letters
+from relay2py.ops.lazy import tirx
 from relay2py.ops.nn import sums
 from relay2py.ops.nn.window import Slide, make_slides, padded, per_axis, require_fit
 from relay2py.ops.signatures import with_attributes_of

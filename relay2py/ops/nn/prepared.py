@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from tvm import tirx
 
 from relay2py.ir import FLOATS, Atom, Constant, TensorType
 from relay2py.ops import arith, kit
 from relay2py.ops.kit import Expr, Tensor
 from relay2py.ops.layouts import parse_layout, spatial_letters
+from relay2py.ops.lazy import tirx
 from relay2py.ops.nn.conv import conv_type_rule
 from relay2py.ops.nn.window import per_axis
 from relay2py.ops.positions import all_inside

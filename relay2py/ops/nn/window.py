@@ -8,12 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tvm import tirx
-
 from relay2py.ops import kit
 from relay2py.ops.attributes import Ints
 from relay2py.ops.kit import Expr, Extent, Tensor
 from relay2py.ops.layouts import replaced
+from relay2py.ops.lazy import tirx
 from relay2py.ops.positions import all_inside
 from relay2py.ops.table import require
 

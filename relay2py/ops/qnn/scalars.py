@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tvm import tirx
-
 from relay2py.ops import arith, maths
 from relay2py.ops.arith import unfused
 from relay2py.ops.kit import Expr, dtype_of, let
+from relay2py.ops.lazy import tirx
 
 FRACTION_BITS = 31
 

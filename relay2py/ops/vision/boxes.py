@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from tvm import tirx
-
 from relay2py.ir import FLOATS, INTEGERS, TensorType
 from relay2py.ops import arith, kit
 from relay2py.ops.arith import unfused
 from relay2py.ops.kit import Expr, Extent
+from relay2py.ops.lazy import tirx
 from relay2py.ops.loops import Buffer, Loops
 from relay2py.ops.sorting import stable_order
 from relay2py.ops.table import require

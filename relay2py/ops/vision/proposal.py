@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tvm import tirx
-
 from relay2py.ir import TensorType
 from relay2py.ops import arith, kit
 from relay2py.ops.attributes import Floats
 from relay2py.ops.kit import Expr, Tensor, index
+from relay2py.ops.lazy import tirx
 from relay2py.ops.loops import Buffer, Loops, imperative
 from relay2py.ops.table import define_op, require
 from relay2py.ops.vision import boxes

@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from tvm import tirx
-
 from relay2py.ir import FLOATS, TensorType
 from relay2py.ops import arith, kit, maths
 from relay2py.ops.arith import unfused
 from relay2py.ops.attributes import Ints
 from relay2py.ops.kit import Expr, Extent, Tensor, index
+from relay2py.ops.lazy import tirx
 from relay2py.ops.loops import Buffer, Loops, imperative
 from relay2py.ops.table import define_op, require
 from relay2py.ops.vision.boxes import fill, held, require_axes

@@ -16,6 +16,7 @@ from relay2py import ir
 from relay2py.base.depth import deep_recursion
 from relay2py.ir.foreign import Foreign, declaration
 from relay2py.ir.types import tensors
+from relay2py.ops import private
 from relay2py.readers.relax import arithmetic, images, layers, movement  # noqa: F401 (rules)
 from relay2py.readers.relax.lines import find_line, lines_of
 from relay2py.readers.relax.table import RULES
@@ -313,18 +314,16 @@ class _FunctionReader:
         legalisation: Callable[..., relax.Expr] | None = call.op.get_attr("FLegalize")
         if legalisation is None:
             raise w.error("relay2py has no such operator, and TVM no legalisation of it")
-        builder._begin_binding_block()
         try:
-            replacement = legalisation(builder, call)
-            result = builder.emit(replacement)
+            with private.emitted_bindings(builder) as bindings:
+                replacement = legalisation(builder, call)
+                result = builder.emit(replacement)
         except Exception as error:
             raise w.error(f"TVM cannot legalise this call: {error}") from error
-        finally:
-            block = builder._end_block()
         if replacement.same_as(call):
             raise w.error("TVM cannot legalise this call, as its shapes are not known")
         outer, self.legalised = self.legalised, builder
-        for binding in block.bindings:
+        for binding in bindings:
             self.binding(binding)
         self.legalised = outer
         return _Typed(self.value(result))
