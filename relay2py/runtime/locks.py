@@ -1,5 +1,8 @@
 """The lock under which code is compiled, loaded and registered."""
 
+# A fork takes locks in the reverse order of their registration. Compiling needs those of this
+# module and of the `logging` that it imports, so they must be registered before ours.
+import concurrent.futures.thread  # noqa: F401
 import os
 import threading
 

@@ -131,6 +131,24 @@ def test_a_fork_while_another_thread_compiles(script):
     """)
 
 
+def test_a_fork_while_another_thread_imports_the_compiler(script):
+    script("""
+    from types import SimpleNamespace
+
+    os.environ["RELAY2PY_CACHE_DIR"] = "empty-too"
+    importing = threading.Event()
+    watch = lambda name, *_: importing.set() if name == "tvm" else None
+    sys.meta_path.insert(0, SimpleNamespace(find_spec=watch))
+    threading.Thread(target=model.warm_up).start()
+    importing.wait()
+    if (child := os.fork()) == 0:
+        check(model.main(x))
+        sys.exit(7)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    print("done")
+    """)
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_process_pool_is_handed_functions(script, method):
     script(f"""

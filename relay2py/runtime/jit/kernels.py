@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent import futures
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from relay2py.runtime import host
@@ -72,17 +71,18 @@ def _compile(specs: Sequence[KernelSpec], cpu: Cpu) -> Iterator[tuple[KernelSpec
     def work(spec: KernelSpec) -> Compiled:
         return compile_kernel(spec, cpu, tunings[spec])
 
-    with ExitStack() as stack:
-        try:
-            # Threads do, as LLVM takes most of the time and runs without Python's lock.
-            pool = futures.ThreadPoolExecutor(min(usable_cores(), len(specs)), "relay2py-compile")
-            stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-            results = pool.map(work, specs)
-        except RuntimeError:  # No thread can start: Python is exiting, or there are too many.
-            results = map(work, specs)
+    # Threads do, as LLVM takes most of the time and runs without Python's lock.
+    pool = ThreadPoolExecutor(min(usable_cores(), len(specs)), "relay2py-compile")
+    try:
+        results = pool.map(work, specs)
+    except RuntimeError:  # No thread can start: Python is exiting, or there are too many.
+        results = map(work, specs)
+    try:
         for spec, compiled in _with_progress(zip(specs, results), len(specs)):
             cache.write_code(key_of(spec, cpu, tunings[spec]), compiled)
             yield spec, compiled
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _with_progress(items: Iterable[T], total: int) -> Iterable[T]:
