@@ -44,7 +44,8 @@ def _mark_of(name: str) -> str:
 
 
 def link(compiled: Compiled) -> tvm_ffi.Module:
-    threads.open_pool()  # This also loads the core, which must come before the code that needs it.
+    if not threads.is_open:
+        threads.open_pool()  # This loads the core, which must come before the code that needs it.
     module = ffi.link(ffi.served_by_core(compiled.code)) if compiled.code else compiled.module
     return ffi.keep_loaded(module)
 

@@ -114,10 +114,14 @@ def unpickled(array: np.ndarray) -> Tensor:
     return copy_of_array(array)
 
 
+def _tvm_class() -> type[Tensor] | None:
+    return getattr(sys.modules.get("tvm.runtime"), "Tensor", None)
+
+
 def look_for_tvm() -> None:
     """TVM can be imported at any time, and from then on results are its tensors."""
     global knows_tvm
-    if cls := getattr(sys.modules.get("tvm.runtime"), "Tensor", None):
+    if cls := _tvm_class():
         _make_picklable(cls)
         knows_tvm = True
 
@@ -126,6 +130,11 @@ class Result(tvm_ffi.Tensor):
     """A tensor in a process that has not imported TVM, with the methods of `tvm.runtime.Tensor`."""
 
     __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance` takes it for one of TVM's, if TVM is imported later."""
+        return _tvm_class() or Result
 
     def numpy(self) -> np.ndarray:
         return as_numpy(self).copy()

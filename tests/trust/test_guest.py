@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from itertools import pairwise
 from pathlib import Path
 
@@ -77,7 +78,9 @@ def test_results_keep_their_methods_and_become_tvms_with_it(script):
     check(earlier := model.main(x))
     import tvm
     check(later := model.main(x))
-    assert type(later) is tvm.runtime.Tensor
+    assert type(later) is tvm.runtime.Tensor and isinstance(earlier, tvm.runtime.Tensor)
+    check(earlier)
+    check(tvm.runtime.empty(earlier.shape, 'float32').copyfrom(earlier))
     assert model.main(earlier).numpy().tobytes() == model.main(later).numpy().tobytes()
     """)
 
@@ -111,6 +114,19 @@ def test_the_process_is_left_as_it_was(script, cache):
     assert seen == [before] and state() == before
     """
     script(code, cache)
+
+
+def test_the_package_compiles_and_runs_from_a_zip(script, tmp_path):
+    root = Path(relay2py.__file__).parents[1]
+    zipped = shutil.make_archive(tmp_path / "package", "zip", root, "relay2py")
+    code = f"""
+    sys.path.insert(0, {zipped!r})
+    import model, relay2py
+    assert relay2py.__file__.startswith({zipped!r})
+    np.testing.assert_allclose(model.main(x).numpy(), np.maximum(x @ w.T, 0), atol=1e-4)
+    print("tvm" in sys.modules)
+    """
+    assert [script(code, cache) for cache in ("zipped", "warm")] == ["True\n", "False\n"]
 
 
 def test_an_error_deep_in_a_recursion_reaches_the_caller(script):

@@ -38,13 +38,19 @@ def resolve(name: str = "") -> Cpu:
     return cpu
 
 
+def _offer_prefix() -> str:
+    """Offers are found by listing, and this tells ours from those of other releases."""
+    return cache.key_of()[:16]
+
+
 def offer(cpu: Cpu) -> str:
     """Let any machine that can run the cache's kernels for `cpu` use them. Gives the key."""
-    cache.write(key := cache.key_of(cpu) + OFFERED, cpu.to_bytes())
+    cache.write(key := _offer_prefix() + cache.key_of(cpu)[:16] + OFFERED, cpu.to_bytes())
     return key
 
 
 def offered() -> list[Cpu]:
     """Those that this machine can run, the best first."""
-    entries = filter(None, (cache.read(path.name) for path in cache.folder().glob(f"*{OFFERED}")))
+    paths = cache.folder().glob(f"{_offer_prefix()}*{OFFERED}")
+    entries = filter(None, (cache.read(path.name) for path in paths))
     return host.runnable(map(Cpu.from_bytes, entries))
