@@ -22,6 +22,7 @@ Buffer: TypeAlias = Any
 Stmt: TypeAlias = Any
 
 STACK_BYTES = 32 * 1024  # A larger buffer comes from the runtime's pool.
+INDEPENDENT = "independent"  # Marks a loop that could be parallel: on a GPU it always is.
 PARALLEL_WORK = 20_000  # Roughly in cycles: less is done before another thread would wake.
 
 
@@ -100,10 +101,9 @@ class Loops:
         var = tirx.Var(name, "int64")
 
         def wrap(body: Stmt) -> Stmt:
-            shared, alone = (
-                tirx.For(var, index(0), index(extent), kind, body)
-                for kind in (tirx.ForKind.PARALLEL, tirx.ForKind.SERIAL)
-            )
+            bounds, mark = (var, index(0), index(extent)), {INDEPENDENT: const(1, "int32")}
+            shared = tirx.For(*bounds, tirx.ForKind.PARALLEL, body)
+            alone = tirx.For(*bounds, tirx.ForKind.SERIAL, body, annotations=mark)
             if isinstance(extent, int) and extent < 2:
                 return alone
             if isinstance(work, int | float):

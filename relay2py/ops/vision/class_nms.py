@@ -147,7 +147,7 @@ def regular_compute(out: Any, *inputs: Tensor, **attrs: Any) -> tuple[Tensor, ..
             def score(entry: Expr) -> Expr:
                 return scores[image, found[entry, index(0)], background + found[entry, index(1)]]
 
-            order = geometry.ranked(loops, loops.let(total.value), score)
+            order = geometry.ranked(loops, loops.let(kit.minimum(total.value, capacity)), score)
             count = loops.let(kit.minimum(total.value, attrs["max_detections"]))
             loops.store(counts, [image], count.astype("int32"))
             with loops.serial(count) as rank:
