@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -122,8 +122,14 @@ def generate(checked: Checked, weights_folder: str | None) -> Emitted:
             "qnn_rounding": options.qnn_rounding,
             "qnn_compute_dtype": options.qnn_compute_dtype,
         }
-    settings = Settings(options.mode, weights_folder, recorded, checked.warnings)
-    return emit(lower(checked), settings)
+    mode = options.mode
+    for_cpu = mode.on_host if mode.is_gpu else mode
+    emitted = emit(lower(checked), Settings(for_cpu, weights_folder, recorded, checked.warnings))
+    if mode.is_gpu:
+        from relay2py.emit.retarget import retarget
+
+        return replace(emitted, source=retarget(emitted.source, mode.target))
+    return emitted
 
 
 def build(checked: Checked) -> tuple[ModuleType, Emitted]:

@@ -5,6 +5,8 @@ import numpy as np
 
 import relay2py
 
+TARGET = None  # Set by `pytest --target`.
+
 
 def type_text(value, dynamic=False):
     if isinstance(value, tuple):
@@ -18,7 +20,7 @@ def to_numpy(value):
 
 
 def compile_text(text, params=None, level=2):
-    return relay2py.compile(relay2py.parse(text), params=params, opt_level=level)
+    return relay2py.compile(relay2py.parse(text), params=params, opt_level=level, target=TARGET)
 
 
 def run(body, level=2, dynamic=False, bound=(), **inputs):

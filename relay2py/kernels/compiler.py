@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -63,8 +65,14 @@ def compile_kernel(spec: KernelSpec, cpu: Cpu, tuning: Tuning = UNTUNED) -> Comp
         except Exception:  # Another release may have made the record, and TVM raises many kinds.
             message = f"the tuning record of {spec.name} no longer applies, so it is ignored"
             ir.warn(message, hint="run relay2py tune again")
-    try:
+    with _refusing(spec):
         return assemble(name, kernel, lower_kernel(kernel, spec.mode, cpu, UNTUNED), cpu)
+
+
+@contextmanager
+def _refusing(spec: KernelSpec) -> Iterator[None]:
+    try:
+        yield
     except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
         # Such as an attribute so large that an index no longer fits in 64 bits.
         reason = str(error).strip().partition("\n")[0]
@@ -109,6 +117,15 @@ def _is_brief(kernel: ir.Function) -> bool:
         return False
     written = sum(int(t.size) for var in calls for t in ir.types.tensors(var.type))
     return written + sum(cost_of(call, var.type) for var, call in calls.items()) <= BRIEF_WORK
+
+
+@shallow()
+def compile_gpu_kernel(spec: KernelSpec, architectures: Sequence[int]) -> Compiled:
+    from relay2py.kernels.cuda import compiler
+
+    kernel = read_kernel(spec)
+    with _refusing(spec):
+        return compiler.compile_kernel(kernel, spec.mode, name_of(spec, kernel), architectures)
 
 
 def compile_core(source: str, machine: str) -> Compiled:

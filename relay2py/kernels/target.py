@@ -15,11 +15,13 @@ from relay2py.runtime.features import FEATURES
 from relay2py.runtime.host import Host
 from relay2py.runtime.jit.targets import HOST_NAMES
 
-_GPU_NAMES = ("cuda", "nvptx", "nvidia", "rocm", "metal", "vulkan", "opencl", "webgpu", "gpu")
 # The same instructions. LLVM orders those of x86-64-v4 for Skylake, and so spills a tile's sums.
 _SPELLED: dict[str, tuple[str, tuple[str, ...]]] = {
     "x86-64-v4": ("x86-64-v3", ("+avx512f", "+avx512bw", "+avx512cd", "+avx512dq", "+avx512vl"))
 }
+_CUDA_NAMES = ("cuda", "nvptx", "nvidia", "gpu", "sm_")
+_OTHER_GPUS = ("rocm", "metal", "vulkan", "opencl", "webgpu")
+OLDEST_GPU = 75
 
 
 @cache
@@ -33,8 +35,7 @@ def host_triple() -> str:
     return str(tvm.target.codegen.llvm_get_system_triple())
 
 
-def target_name(target: object) -> str:
-    """The spelling of a `target` argument that a module records: "" for whatever CPU runs it."""
+def _text_of(target: object) -> str:
     if target is None:
         return ""
     text = json.dumps(target) if isinstance(target, dict) else str(target).strip()
@@ -43,13 +44,21 @@ def target_name(target: object) -> str:
             spec = json.loads(text)
         except ValueError:
             raise RelayError(f"cannot read the target {text}", code="target") from None
-        flags = [f"-{key}={spec[key]}" for key in ("mcpu", "mtriple") if key in spec]
+        flags = [f"-{key}={spec[key]}" for key in ("mcpu", "mtriple", "arch") if key in spec]
         text = " ".join([str(spec.get("kind", "llvm")), *flags])
-    if text.lower().startswith(_GPU_NAMES):
+    return text
+
+
+def target_name(target: object) -> str:
+    """The spelling of a `target` argument that a module records: "" for whatever CPU runs it."""
+    text = _text_of(target)
+    if name := gpu_name(text):
+        return name
+    if text.lower().startswith(_OTHER_GPUS):
         raise RelayError(
-            f"the target {text} is a GPU, and relay2py compiles for CPUs only",
+            f"the target {text} is a GPU that relay2py does not compile for",
             code="target",
-            hint="leave the target out to use this machine's CPU",
+            hint='use "cuda" for an NVIDIA GPU, or leave the target out for this machine\'s CPU',
         )
     if text.split(" ")[0] != "llvm":
         name = "" if text in HOST_NAMES else text
@@ -61,6 +70,19 @@ def target_name(target: object) -> str:
     if name:
         describe_named(name)
     return name
+
+
+def gpu_name(target: object) -> str:
+    """Either "cuda", for whatever GPU runs the module, or a list such as "sm_80,sm_90".
+    Empty for a target that is no NVIDIA GPU."""
+    if not (text := _text_of(target).lower()).startswith(_CUDA_NAMES):
+        return ""
+    numbers = sorted({int(number) for number in re.findall(r"\bsm_([0-9]{2,3})a?\b", text)})
+    is_known = re.match(r"(cuda|nvptx|gpu)($| )|nvidia/|sm_", text)
+    if not is_known or ("sm_" in text and min(numbers, default=0) < OLDEST_GPU):
+        hint = f'use "cuda", or an architecture from "sm_{OLDEST_GPU}" on'
+        raise RelayError(f"unknown target {text}", code="target", hint=hint)
+    return ",".join(f"sm_{number}" for number in numbers) or "cuda"
 
 
 @cache

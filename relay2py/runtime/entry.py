@@ -12,11 +12,15 @@ from relay2py.runtime import tensors, threads
 from relay2py.runtime.annotations import Fn, TensorSpec, kinds_inside, split
 from relay2py.runtime.marshal import convert, to_tensor
 from relay2py.runtime.state import State
-from relay2py.runtime.tensors import copy
+from relay2py.runtime.tensors import Tensor, copy
 
 
 class Entry:
     """Checks and converts the arguments. The program's own calls go straight to `unchecked`."""
+
+    # What an entry for a GPU does in its own way.
+    _to_tensor: Callable[..., Tensor] = staticmethod(to_tensor)
+    _copy: Callable[..., Tensor] = staticmethod(copy)
 
     def __init__(
         self,
@@ -68,19 +72,19 @@ class Entry:
         def take(value: Any, spec: Any, name: str) -> Any:
             if callable(value) or split(spec)[0] is Fn:
                 return self._take_function(value, spec, name)
-            tensor = to_tensor(value, spec, name)
+            tensor = self._to_tensor(value, spec, name)
             if not self._is_plain:
-                return copy(tensor)
+                return self._copy(tensor)
             borrowed.add(tensor.data_ptr())
             return tensor
 
         def give(value: Any, spec: Any, name: str) -> Any:
             if callable(value):
                 kind, parts = split(spec)
-                return Entry(program, value, specs=parts) if kind is Fn else value
+                return type(self)(program, value, specs=parts) if kind is Fn else value
             address = value.data_ptr()
             is_shared = address in borrowed or address in program.constants.addresses
-            return copy(value) if is_shared else value
+            return self._copy(value) if is_shared else value
 
         values = [
             take(arg, spec, name) if type(spec) is TensorSpec else convert(arg, spec, name, take)
@@ -145,7 +149,7 @@ class Entry:
         def take(result: Any, spec: Any, name: str) -> Any:
             if callable(result) or split(spec)[0] is Fn:
                 return self._take_function(result, spec, name)
-            return copy(to_tensor(result, spec, name))
+            return self._copy(self._to_tensor(result, spec, name))
 
         result = parts[-1] if parts else object
         return lambda *args: convert(value(*args), result, f"the result of {name}", take)

@@ -73,6 +73,11 @@ def is_untouched(text: str) -> bool:
     return text == sealed(text.rpartition(f"\n{_SEAL}")[0])
 
 
+def resealed(old: str, new: str) -> str:
+    """`new`, which we made from `old`, shows an edit only if `old` did."""
+    return sealed(new.rpartition(f"\n{_SEAL}")[0]) if is_untouched(old) else new
+
+
 def read_text(path: Path) -> str:
     """As Python would decode it."""
     try:
@@ -140,7 +145,9 @@ class _Reader:
         match method, call.args:
             case "kernel", args:
                 name, text = map(ast.literal_eval, args)
-                self._handles[target] = KernelSpec(name, text, manifest.settings.mode)
+                mode = manifest.settings.mode
+                on_host = "host" in named and ast.literal_eval(named["host"])
+                self._handles[target] = KernelSpec(name, text, mode.on_host if on_host else mode)
                 manifest.kernels.append(self._handles[target])
             case "load_weights", [folder]:
                 manifest.weights = ast.literal_eval(folder), ast.literal_eval(named["digest"])

@@ -20,7 +20,7 @@ _DEFAULT_DTYPES = {"f": "float32", "i": "int32", "b": "bool"}
 _DTYPE_NAMES = {np.dtype(name): name for name in DTYPES if name != "bfloat16"}
 
 
-def _wrong(name: str, spec: Any, found: str, hint: str = "") -> RelayError:
+def wrong(name: str, spec: Any, found: str, hint: str = "") -> RelayError:
     message = f"{name} must be {describe(spec)}, but got {found}"
     return RelayError(message, code="argument", hint=hint)
 
@@ -37,7 +37,7 @@ def to_tensor(value: Any, spec: Any, name: str) -> Tensor:
     if dtype not in DTYPES or not (spec is object or (dtype == spec.dtype and spec.fits(shape))):
         convertible = spec is not object and spec.fits(shape)
         hint = f"convert it to {spec.dtype}" if convertible else ""
-        raise _wrong(name, spec, repr(TensorSpec(dtype, shape)), hint)
+        raise wrong(name, spec, repr(TensorSpec(dtype, shape)), hint)
     return from_numpy(value) if isinstance(value, np.ndarray) else value
 
 
@@ -47,7 +47,7 @@ def _as_array(value: Any, spec: Any, name: str) -> Any:
     if hasattr(value, "__dlpack__"):
         return _from_dlpack(value, name)
     if not isinstance(value, bool | int | float | list):
-        raise _wrong(name, spec, f"a {type(value).__name__}")
+        raise wrong(name, spec, f"a {type(value).__name__}")
     try:
         kind = np.array(value).dtype.kind
         dtype = _DEFAULT_DTYPES[kind] if spec is object else spec.dtype
@@ -55,13 +55,13 @@ def _as_array(value: Any, spec: Any, name: str) -> Any:
             raise ValueError
         return np.array(value, numpy_dtype(dtype))
     except (ValueError, OverflowError, KeyError):
-        raise _wrong(name, spec, f"{value!r:.60}") from None
+        raise wrong(name, spec, f"{value!r:.60}") from None
 
 
 def _from_dlpack(value: Any, name: str) -> Any:
     try:
         if value.__dlpack_device__()[0] not in _CPU_DEVICES:
-            raise BufferError("relay2py runs on the CPU only")
+            raise BufferError("this module runs on the CPU")
         tensor = value if isinstance(value, tvm_ffi.Tensor) else tvm_ffi.from_dlpack(value)
         if tensor.is_contiguous() and 0 not in tensor.shape:
             return tensor
@@ -132,7 +132,7 @@ def _open(value: Any, spec: Any, name: str) -> tuple[Callable[..., Any], Any, An
                     return constructor, value.fields, specs
     size = value.fields if isinstance(value, Data) else value
     count = f" of {len(size)}" if isinstance(size, tuple | list) else ""
-    raise _wrong(name, spec, f"a {type(value).__name__}{count}")
+    raise wrong(name, spec, f"a {type(value).__name__}{count}")
 
 
 def _refill(ref: Ref, content: Any) -> Ref:

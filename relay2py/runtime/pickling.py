@@ -27,7 +27,7 @@ _received: deque[State] = deque(maxlen=MAX_RECEIVED)
 _tensor, _rebuild = unpickled, rebuild  # As pickles from version 0.1 name them.
 
 
-def _reduce_entry(entry: Entry) -> tuple[Any, ...]:
+def reduce_entry(entry: Entry) -> tuple[Any, ...]:
     program, name = entry.program, getattr(entry.unchecked, "__name__", "")
     namespace = program.namespace
     if getattr(namespace.get(name), "unchecked", None) is not entry.unchecked:
@@ -72,4 +72,4 @@ def _live_entry(identity: str, name: str, parts: tuple[Any, ...]) -> Any:
     return program.namespace[name]
 
 
-copyreg.pickle(Entry, _reduce_entry)
+copyreg.pickle(Entry, reduce_entry)

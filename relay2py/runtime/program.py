@@ -34,6 +34,8 @@ def program_of(module: ModuleType) -> Program:
 class Program(State):
     """Stored modules call these methods, so each must keep its signature and its meaning."""
 
+    _entry = Entry
+
     def __init__(self, namespace: dict[str, Any], **settings: Any) -> None:
         super().__init__(namespace, Settings.of(settings, namespace.get("__file__", "this module")))
         self.importer = Importer(self, namespace.pop(GIVEN_FUNCTIONS, {}))
@@ -71,7 +73,7 @@ class Program(State):
             return partial(self.entry, names=names)
         if self.settings.recursive:
             function = with_deep_recursion(function)
-        return Entry(self, function, names)
+        return self._entry(self, function, names)
 
     def export(self, values: Mapping[str, object]) -> None:
         """Make attributes of the module under names that its own code cannot use."""

@@ -31,6 +31,8 @@ class Loaded:
         return self.function
 
 
+Loader: TypeAlias = Callable[[Compiled], Loaded]
+
 _ours: dict[str, Loaded] = {}  # What this copy of the runtime has loaded, by name.
 
 
@@ -71,7 +73,7 @@ def _packer(function: tvm_ffi.Function, type_: ArrayType) -> Packer:
     return packer
 
 
-def register(compiled: Compiled, *, override: bool = True) -> None:
+def register(compiled: Compiled, *, override: bool = True, load: Loader = load) -> None:
     """Without `override`, a name that is taken stays with whoever took it."""
     name, earlier = compiled.name, _ours.get(compiled.name)
     _ours[name] = loaded = load(compiled)

@@ -27,7 +27,7 @@ def ensure_loaded(weight_positions: Mapping[KernelSpec, list[int]]) -> dict[Kern
         for spec, compiled in _fetch(missing):
             _true_names[spec] = compiled.name if compiled else spec.name
             if compiled and find(spec) is None:
-                registry.register(compiled, override=False)
+                registry.register(compiled, override=False, load=_loader_of(compiled))
         return {spec: loaded for spec in weight_positions if (loaded := find(spec))}
 
 
@@ -38,7 +38,19 @@ def _fetch(specs: Sequence[KernelSpec]) -> Iterable[tuple[KernelSpec, Compiled |
         return [(spec, shipped.kernel(shipped_variant(), spec)) for spec in specs]
     from relay2py.runtime.jit import kernels  # An exported wheel has no `jit`.
 
+    if on_gpu := [spec for spec in specs if spec.mode.is_gpu]:
+        from relay2py.runtime.jit import gpu
+
+        return [*gpu.fetch_to_run(on_gpu).items(), *_fetch([s for s in specs if s not in on_gpu])]
     return kernels.fetch_to_run(specs, lambda spec: registry.find(spec.name, []) is not None)
+
+
+def _loader_of(compiled: Compiled) -> registry.Loader:
+    if not compiled.is_gpu:
+        return registry.load
+    from relay2py.runtime.cuda import launcher
+
+    return launcher.load
 
 
 @cache

@@ -88,7 +88,7 @@ def test_run_stores_results_by_position(folder):
     [
         ("run net.relay --inputs x=x.npy", "no input is given for fc.weight"),
         ("convert absent.relay -o net.py", "absent.relay"),
-        ("convert net.relay --target cuda -o net.py", "CPUs only"),
+        ("convert net.relay --target metal -o net.py", "does not compile for"),
     ],
 )
 def test_a_fault_is_one_message_and_status_2(folder, command, words):

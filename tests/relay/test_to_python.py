@@ -103,7 +103,7 @@ def test_functions_globals_and_modules_give_callables(evaluate):
 def test_targets():
     assert run_as_python(relay.const(2) * 3, target=tvm.target.Target("llvm")).numpy() == 6
     with pytest.raises(RelayError, match="GPU"):
-        to_python(relay.const(1), target="cuda")
+        to_python(relay.const(1), target="vulkan")
 
 
 def test_an_open_expression_is_refused():

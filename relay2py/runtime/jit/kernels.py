@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -67,10 +67,15 @@ def _compile(specs: Sequence[KernelSpec], cpu: Cpu) -> Iterator[tuple[KernelSpec
         return
     compile_kernel = compiler().compile_kernel
     tunings = {spec: records.tuning_of(spec, cpu) for spec in specs}
+    keys = {spec: key_of(spec, cpu, tunings[spec]) for spec in specs}
+    yield from compile_all(keys, lambda spec: compile_kernel(spec, cpu, tunings[spec]))
 
-    def work(spec: KernelSpec) -> Compiled:
-        return compile_kernel(spec, cpu, tunings[spec])
 
+def compile_all(
+    keys: Mapping[KernelSpec, str], work: Callable[[KernelSpec], Compiled]
+) -> Iterator[tuple[KernelSpec, Compiled]]:
+    """Compile on every core, and put each kernel in the cache under its key."""
+    specs = list(keys)
     # Threads do, as LLVM takes most of the time and runs without Python's lock.
     pool = ThreadPoolExecutor(min(usable_cores(), len(specs)), "relay2py-compile")
     try:
@@ -79,7 +84,7 @@ def _compile(specs: Sequence[KernelSpec], cpu: Cpu) -> Iterator[tuple[KernelSpec
         results = map(work, specs)
     try:
         for spec, compiled in _with_progress(zip(specs, results), len(specs)):
-            cache.write_code(key_of(spec, cpu, tunings[spec]), compiled)
+            cache.write_code(keys[spec], compiled)
             yield spec, compiled
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
