@@ -19,7 +19,7 @@ sys.modules["relay2py.pytorch.variants"] = variants
 
 
 class RelayModule(torch.nn.Module):  # type: ignore[name-defined]
-    """Runs the function `entry` of a program on PyTorch's CPU tensors, for inference.
+    """Runs the function `entry` of a program on PyTorch's tensors, for inference.
 
     `source_or_module` is what `relay2py.compile` takes, with its `params` and `options`, or a
     generated module or its path. Given a list of those, each call goes to the first program that
@@ -61,13 +61,16 @@ class RelayModule(torch.nn.Module):  # type: ignore[name-defined]
 
     def _apply(self, fn: Any, *args: Any, **named: Any) -> Any:
         """Every `.to(...)` and `.cuda()` of this module, or of one that holds it, comes here."""
+        # One that was saved on a GPU can be loaded, and moved, where there is none.
+        device = self._variants.device
+        here = device if device.type == "cpu" or torch.cuda.is_available() else "cpu"
         try:
-            device = fn(torch.empty(0, device="cpu")).device.type
+            device = fn(torch.empty(0, device=here)).device
         except (AssertionError, RuntimeError) as error:
-            device = f"a device that PyTorch cannot use ({error})"
-        if device != "cpu":
-            message = f"cannot move a RelayModule to {device}: relay2py runs on CPUs only"
-            raise RelayError(message, code="device")
+            message = f"cannot move a RelayModule to a device that PyTorch cannot use: {error}"
+            raise RelayError(message, code="device") from None
+        self._variants = self._variants.on(device)
+        self._describe()
         return super()._apply(fn, *args, **named)
 
     def extra_repr(self) -> str:

@@ -35,7 +35,7 @@ def _result_types(key: str, xs: list[Any]) -> list[Any]:
     results = []
     for spec in variants.choose(xs).outputs:
         shape = [torch.library.get_ctx().new_dynamic_size() if n is None else n for n in spec.shape]
-        results.append(torch.empty(shape, dtype=getattr(torch, spec.dtype), device="cpu"))
+        results.append(torch.empty(shape, dtype=getattr(torch, spec.dtype), device=variants.device))
     return results
 
 

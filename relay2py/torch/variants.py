@@ -26,6 +26,8 @@ from relay2py.runtime.torch_tensors import to_torch, torch
 
 PICKLE_FORMAT = 1
 MAX_REMEMBERED_SHAPES = 256
+CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
+_FFI_GPU = tvm_ffi.device("cuda", 0)
 
 # By key, which is how a traced graph names them.
 LOADED: weakref.WeakValueDictionary[str, Variants] = weakref.WeakValueDictionary()
@@ -78,6 +80,18 @@ class Variant:
         source = vars(module).get("__source__") or Path(module.__file__ or "").read_text("utf-8")
         return Variant(module, source, function, inputs, outputs, layouts)
 
+    @property
+    def device(self) -> Any:
+        return GPU if program_of(self.module).settings.mode.is_gpu else CPU
+
+    def retargeted(self, target: str) -> ModuleType:
+        """It shares the weights that the host has."""
+        from relay2py.emit.retarget import retarget  # A stored module needs no compiler.
+
+        program, source = program_of(self.module), retarget(self.source, target)
+        weights = {name: as_numpy(tensor) for name, tensor in program.weights.items()}
+        return load_source(source, self.module.__name__, weights, program.importer.given)
+
     def fits(self, given: Sequence[TensorSpec]) -> bool:
         pairs = zip(self.inputs, given)
         return len(given) == len(self.inputs) and all(
@@ -92,6 +106,7 @@ class Variants:
     def __init__(self, variants: list[Variant], entry: str, key: str) -> None:
         self.variants, self.entry, self.key = variants, entry, key
         self.params, self.result = variants[0].layouts
+        self.device = variants[0].device
         self._chosen: dict[tuple[Any, ...], Variant] = {}
 
     @staticmethod
@@ -100,11 +115,29 @@ class Variants:
         if len({variant.layouts for variant in variants}) != 1:
             message = "a RelayModule needs programs whose inputs and results nest alike"
             raise RelayError(message if variants else "no program was given", code="argument")
+        if len({variant.device for variant in variants}) != 1:
+            raise RelayError("a RelayModule needs programs for one device", code="device")
         # A source states the digest of its weights, but only the names of its Python functions.
         given = [f for m in modules for f in program_of(m).importer.given.values()]
         described = [entry, *[variant.source for variant in variants], *map(id, given)]
         key = hashlib.sha256(repr(described).encode()).hexdigest()[:32]
         return LOADED.setdefault(key, Variants(variants, entry, key))
+
+    def on(self, device: Any) -> Variants:
+        """The same programs for another device. On a GPU, their weights are there at once."""
+        if device not in (CPU, GPU):
+            message = f"cannot move a RelayModule to {device}: it runs on {CPU} or {GPU}"
+            hint = "choose the GPU with CUDA_VISIBLE_DEVICES" * (device.type == GPU.type)
+            raise RelayError(message, code="device", hint=hint)
+        moved = self
+        if device != self.device:
+            target = "cuda" if device == GPU else ""
+            moved = Variants.of(
+                [variant.retargeted(target) for variant in self.variants], self.entry
+            )
+        for variant in moved.variants if device == GPU else ():
+            program_of(variant.module).warm_up()
+        return moved
 
     def choose(self, tensors: Sequence[Any]) -> Variant:
         """The first program that fits. The tensors may be a tracer's, with symbolic shapes."""
@@ -112,9 +145,9 @@ class Variants:
             if not isinstance(tensor, torch.Tensor):
                 message = f"input {position + 1} must be a tensor, not a {type(tensor).__name__}"
                 raise RelayError(message, code="argument")
-            if not tensor.is_cpu:
-                message = f"input {position + 1} is on {tensor.device}; relay2py runs on CPUs only"
-                raise RelayError(message, code="device", hint='move it with .to("cpu")')
+            if tensor.device != self.device:
+                message = f"input {position + 1} is on {tensor.device}, the module on {self.device}"
+                raise RelayError(message, code="device", hint="move one of them with .to()")
         given = [_spec_of(tensor) for tensor in tensors]
         for variant in self.variants:
             if variant.fits(given):
@@ -125,7 +158,7 @@ class Variants:
 
     def run(self, tensors: Sequence[Any]) -> list[Any]:
         """From the flat inputs to the flat results."""
-        types = tuple([(tensor.shape, tensor.dtype, tensor.is_cpu) for tensor in tensors])
+        types = tuple([(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors])
         variant = self._chosen.get(types)
         if variant is None:
             if len(self._chosen) >= MAX_REMEMBERED_SHAPES:
@@ -133,8 +166,12 @@ class Variants:
             variant = self._chosen[types] = self.choose(tensors)
         # Converted here, as asking PyTorch for a tensor's DLPack device is slow.
         inputs = [tvm_ffi.from_dlpack(tensor.contiguous()) for tensor in tensors]
-        result = variant.function(*nest(self.params, inputs))
-        return [to_torch(tensor) for tensor in flatten(result)]
+        if self.device is CPU:
+            return [to_torch(t) for t in flatten(variant.function(*nest(self.params, inputs)))]
+        stream = torch.cuda.current_stream(GPU).cuda_stream
+        with tvm_ffi.use_raw_stream(_FFI_GPU, stream):
+            results = flatten(variant.function(*nest(self.params, inputs)))
+        return [torch.from_dlpack(tensor.__dlpack__(stream=stream)) for tensor in results]
 
     def __deepcopy__(self, memo: Any) -> Variants:
         return self
@@ -161,7 +198,7 @@ def restore(version: int, entry: str, stored: list[dict[str, Any]]) -> Variants:
         raise RelayError(message, code="format-version", hint="upgrade relay2py")
     modules = []
     for each in stored:
-        arrays = {k: as_numpy(to_tensor(t, object, k)) for k, t in each["weights"].items()}
+        arrays = {k: as_numpy(to_tensor(t.cpu(), object, k)) for k, t in each["weights"].items()}
         modules.append(load_source(each["source"], each["name"], arrays))
     return Variants.of(modules, entry)
 

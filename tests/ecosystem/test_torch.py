@@ -79,11 +79,8 @@ def test_devices_and_wrong_inputs(module):
         module(torch.empty(2, 4, device="meta"))
     with pytest.raises(RelayError, match="must be a tensor, not a float"):
         module(1.0)
-    for device in ("meta", "cuda"):
-        with pytest.raises(RelayError, match="CPUs only"):
-            torch.nn.Sequential(module).to(device)
-    with pytest.raises(RelayError, match="CPUs only"):
-        RelayModule(layer(), target="cuda")
+    with pytest.raises(RelayError, match="cannot move a RelayModule to meta"):
+        torch.nn.Sequential(module).to("meta")
 
 
 def test_copies(module):
