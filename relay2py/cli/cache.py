@@ -49,9 +49,12 @@ def warm(module: Path, target: str | None) -> None:
     from relay2py.kernels.target import describe_named, target_name
     from relay2py.runtime import manifest
     from relay2py.runtime.jit import cache, kernels, native, targets
+    from relay2py.runtime.spec import Mode
 
     found = manifest.read(module)
     name, own_target = target_name(target), found.settings.mode.target
+    for chosen in (name, own_target):
+        Mode(0, chosen).require_cpu("cache warm", "export writes a wheel with kernels for GPUs")
     if name and own_target and describe_named(name) != describe_named(own_target):
         message = f"{module} was converted for {own_target}, and would not use kernels for {name}"
         raise RelayError(message, code="target", hint="convert it without --target")

@@ -17,8 +17,8 @@ from relay2py.cli.options import given_options, model_options
     "--target",
     "targets",
     multiple=True,
-    metavar="CPU",
-    help="Such as aarch64 or znver4; can be repeated. On x86-64, AVX2 and AVX-512 by default.",
+    metavar="NAME",
+    help="Such as aarch64, znver4 or cuda; can be repeated. AVX2 and AVX-512 by default.",
 )
 @click.option("--version", default="0.1.0", help="The wheel's; 0.1.0 by default.")
 @click.option("--licence", "licences", multiple=True, metavar="FILE", help="The model's own.")

@@ -20,7 +20,9 @@ _MODEL_OPTIONS = [
         "-O", "opt_level", type=click.IntRange(0, 2), default=2, help="Level; 2 by default."
     ),
     click.option(
-        "--target", metavar="CPU", help="Such as x86-64-v3. By default, whichever runs it."
+        "--target",
+        metavar="NAME",
+        help="Such as x86-64-v3 or cuda. By default, whichever CPU runs it.",
     ),
     click.option(
         "--precision",

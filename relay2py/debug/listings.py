@@ -134,6 +134,14 @@ def spec_of(wrapper: Wrapper, options: driver.Options) -> KernelSpec:
     return KernelSpec(wrapper.registered, print_function(wrapper.kernel), options.mode)
 
 
+def _gpu_text(spec: KernelSpec, kernel: ir.Function, form: str) -> str:
+    from relay2py.kernels.cuda import compiler
+
+    if form != "scheduled":
+        spec.mode.require_cpu(f"the form {form}", "scheduled shows a kernel's CUDA")
+    return compiler.lower_kernel(kernel, spec.mode, spec.name).source
+
+
 def kernel_text(spec: KernelSpec, form: str) -> str:
     """`tir` is the operators' plain definition, and `scheduled` the loops that are compiled."""
     if form == "relay":
@@ -143,6 +151,8 @@ def kernel_text(spec: KernelSpec, form: str) -> str:
         flow = Dataflow(kernel, spec.mode, None)
         outputs = [te.compute(t.shape, t, "copy") if _is_input(t) else t for t in flow.outputs]
         return te.create_prim_func([*flow.inputs, *outputs]).script()
+    if spec.mode.is_gpu:
+        return _gpu_text(spec, kernel, form)
     cpu = targets.resolve(spec.mode.target)
     functions = symbols(
         spec.name, lower_kernel(kernel, spec.mode, cpu, records.tuning_of(spec, cpu))

@@ -16,6 +16,7 @@ from relay2py.harness.instrument import Instrument, KernelCall
 from relay2py.harness.stored import StoredCase, StoredSite, stored_sites
 from relay2py.harness.tables import table
 from relay2py.kernels.compiler import read_kernel
+from relay2py.runtime import program_of
 
 
 class Event(NamedTuple):
@@ -155,6 +156,8 @@ def measure(case: Case | StoredCase, runs: int) -> Profile:
         stopwatch = _Stopwatch(sites_of(emitted))
     else:
         module, stopwatch = case.module, _Stopwatch(stored_sites(case.stored.manifest))
+    mode = program_of(module).settings.mode
+    mode.require_cpu("profile", "Nsight Systems and torch.profiler show kernels by their names")
     function = getattr(module, case.entry)
     with stopwatch.attach(module):
         function(*case.args)  # Compiles, packs weights, fills pools and counts FLOPs.

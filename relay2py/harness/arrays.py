@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tvm_ffi
 
 from relay2py import ir
 from relay2py.base.dtypes import numpy_dtype
@@ -75,7 +76,9 @@ def rebuilt(like: Any, new_leaves: Iterator[Any]) -> Any:
 
 
 def array_of(tensor: Any) -> np.ndarray:
-    return tensor if isinstance(tensor, np.ndarray) else as_numpy(tensor)
+    if isinstance(tensor, np.ndarray):
+        return tensor
+    return as_numpy(tensor) if isinstance(tensor, tvm_ffi.Tensor) else tensor.numpy()  # On a GPU.
 
 
 def named_tensors(name: str, value: Any) -> dict[str, Any]:

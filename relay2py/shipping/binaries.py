@@ -36,9 +36,16 @@ class Contents:
 def compiled_files(contents: Contents, cpus: Sequence[Cpu], weights_home: Path) -> dict[str, bytes]:
     """The files that `runtime/shipped.py` reads. Packed weights are written into `weights_home`."""
     files = {shipped.CORE: _object(native.fetch_core(cpus[0].architecture))}
-    rows = []
+    rows, mode = [], contents.manifest.settings.mode
+    for_gpu = [spec for spec in contents.manifest.kernels if spec.mode.is_gpu]
+    for_cpu = [spec for spec in contents.manifest.kernels if not spec.mode.is_gpu]
+    on_gpu = {}
+    if for_gpu:
+        from relay2py.runtime.jit import gpu
+
+        on_gpu = gpu.fetch(for_gpu, gpu.architectures_of(mode.target) or gpu.COMMON_ARCHITECTURES)
     for number, cpu in enumerate(cpus):
-        found = kernels.fetch(contents.manifest.kernels, cpu)
+        found = {**kernels.fetch(for_cpu, cpu), **on_gpu}
         parts = {shipped.key_of(spec): _object(compiled) for spec, compiled in found.items()}
         parts.update({name: _prim_func(name, f, cpu) for name, f in contents.prim_funcs.items()})
         packed = dict(_packed_weights(contents, found, cpu))
@@ -81,6 +88,8 @@ def _packed_weights(
     for spec, position, name in contents.manifest.packed:
         weight = contents.weights.get(name)
         if weight is None or weight.nbytes < PACKED_BYTES or position not in found[spec].packed:
+            continue
+        if spec.mode.is_gpu:  # The GPU packs it in less time than the copy there takes.
             continue
         if spec not in packers:
             runnable = _to_run_here(spec, cpu) if host.lacking(cpu) else found[spec]

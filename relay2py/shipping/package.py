@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +18,7 @@ from relay2py.base.errors import RelayError
 from relay2py.base.files import unwritable
 from relay2py.base.places import Source
 from relay2py.emit.foreign import require_storable
+from relay2py.emit.retarget import retarget
 from relay2py.runtime import manifest, program_of, shipped
 from relay2py.runtime.foreign import Finder
 from relay2py.runtime.tensors import as_numpy
@@ -77,6 +78,10 @@ class Model:
         found = manifest.parse(source.text, source.name)
         return Model(source, found, weights, program.importer.given)
 
+    def retargeted(self, target: str) -> Model:
+        source = Source(self.source.name, retarget(self.source.text, target))
+        return replace(self, source=source, manifest=manifest.parse(source.text, source.name))
+
 
 def export(
     source: Any,
@@ -92,7 +97,8 @@ def export(
     """Write a wheel into `folder` that runs with neither relay2py nor TVM, and give its path.
 
     `source` is what `convert` takes, with its `params` and `options`; or a generated module or its
-    path, with any edits. `targets` are the CPUs to compile for, and `licences` the model's own.
+    path, with any edits. `targets` are the CPUs or GPUs to compile for, and `licences` the
+    model's own.
     """
     wanted = list(targets) if isinstance(targets, list | tuple) else [targets] * bool(targets)
     wanted += [options.pop("target")] if options.get("target") is not None else []
@@ -126,7 +132,10 @@ def _wheel(
     model: Model, identity: Identity, wanted: list[object], own: dict[str, bytes], scratch: Path
 ) -> Wheel:
     settings, package = model.manifest.settings, identity.package
-    cpus = targets.cpus_for(wanted or [settings.mode.target])
+    gpu, hosts = targets.gpu_among(wanted or [settings.mode.target])
+    cpus = targets.cpus_for(hosts or [targets.plainest()] * bool(gpu))
+    if gpu or settings.mode.is_gpu:
+        model = model.retargeted(gpu)
     functions = Functions(model.functions)
     requirements = functions.requirements | sources.requirements_of(model.source)
     if "bfloat16" in model.source.text or "bf16" in model.source.text:
@@ -141,13 +150,13 @@ def _wheel(
     compiled = binaries.compiled_files(contents, cpus, scratch / home)
     files: dict[str, Content] = {
         "__init__.py": sources.relocated(model.source.text, package),
-        **sources.runtime_files(package),
+        **sources.runtime_files(package, for_gpu=bool(gpu)),
         **functions.files(package),
         **{f"{sources.HOME}/{shipped.FOLDER.name}/{name}": data for name, data in compiled.items()},
         **{p.relative_to(scratch).as_posix(): p for p in scratch.rglob("*") if p.is_file()},
     }
     ours = resources.files("relay2py.shipping").joinpath("LICENSE").read_bytes()
-    summary = f"{settings.source}, compiled for {', '.join(cpu.model for cpu in cpus)}"
+    summary = f"{settings.source}, compiled for {gpu or ', '.join(cpu.model for cpu in cpus)}"
     return Wheel(
         identity,
         targets.platform_of(cpus[0]),

@@ -39,9 +39,10 @@ def relocated(text: str, package: str) -> bytes:
     return "\n".join(lines).encode()
 
 
-def runtime_files(package: str) -> dict[str, bytes]:
+def runtime_files(package: str, *, for_gpu: bool) -> dict[str, bytes]:
     root = resources.files("relay2py")
     texts = {name: text for part in _CARRIED for name, text in _python_in(root / part, part)}
+    texts = {name: text for name, text in texts.items() if for_gpu or "/cuda/" not in name}
     texts["__init__.py"] = _ROOT
     return {f"{HOME}/{name}": relocated(text, package) for name, text in texts.items()}
 

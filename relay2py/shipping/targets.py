@@ -7,11 +7,18 @@ from collections.abc import Sequence
 from tvm.target import codegen
 
 from relay2py.base.errors import RelayError
-from relay2py.kernels.target import describe_named, host_triple, target_name
+from relay2py.kernels.target import describe_named, gpu_name, host_triple, target_name
 from relay2py.runtime.cpu import Cpu, architecture
 
 # By architecture. As a target, "x86_64" or "aarch64" stands for its list.
 DEFAULTS = {"x86_64": ("x86-64-v3", "x86-64-v4"), "aarch64": ("generic",)}
+
+
+def gpu_among(targets: Sequence[object]) -> tuple[str, list[object]]:
+    """The target for a GPU that these name together, if any; and those that name a CPU."""
+    gpus = [name for target in targets if (name := gpu_name(target))]
+    cpus = [target for target in targets if not gpu_name(target)]
+    return "cuda" if "cuda" in gpus else gpu_name(",".join(gpus)), cpus
 
 
 def cpus_for(targets: Sequence[object]) -> list[Cpu]:
@@ -25,6 +32,11 @@ def cpus_for(targets: Sequence[object]) -> list[Cpu]:
         message = "one wheel cannot hold kernels for both x86-64 and aarch64"
         raise RelayError(message, code="target", hint="export once for each, to the same folder")
     return cpus
+
+
+def plainest() -> str:
+    """The host of a GPU runs only scalar kernels, so any CPU of this architecture should do."""
+    return "x86-64" if architecture(host_triple()) == "x86_64" else "generic"
 
 
 def _names(target: object) -> list[str]:

@@ -58,6 +58,7 @@ def tune_case(case: Case, seconds: float, runner: Any = None, trials: int | None
     from relay2py.tune.tuner import Settings, Tuner
 
     _check_arguments(case, seconds, runner, trials)
+    case.checked.options.mode.require_cpu("tune")
     records.prepare()
     deadline, options = start + seconds, case.checked.options
     timer = local_timer if runner is None else runner_timer(runner, deadline)
