@@ -1,4 +1,4 @@
-"""Time and memory to a model's first result, beside a process that only imports TVM.
+"""Time and memory to a model's first result, beside a process that only imports NumPy.
 
 Usage: startup.py MODEL [--params FILE]
 """
@@ -39,24 +39,24 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         compiling = f"import relay2py; model = relay2py.compile({args.model!r}, {args.params!r})"
         cold, _ = measure(compiling + CALL, folder)
-        measure(
-            f"import relay2py; relay2py.convert({args.model!r}, 'model.py', {args.params!r})",
-            folder,
+        converting = (
+            "import relay2py, shutil; shutil.rmtree('model.weights', ignore_errors=True); "
+            f"relay2py.convert({args.model!r}, 'model.py', {args.params!r})"
         )
+        convert = statistics.median(measure(converting, folder)[0] for _ in range(ROUNDS))
         weights = sum(path.stat().st_size for path in Path(folder).rglob("*.bin")) / 2**20
         rounds = [
-            (*measure("import tvm", folder), *measure("import model" + CALL, folder))
+            (*measure("import numpy", folder), *measure("import model" + CALL, folder))
             for _ in range(ROUNDS)
         ]
-    tvm_seconds, tvm_memory, seconds, memory = map(statistics.median, zip(*rounds))
+    bare_seconds, bare_memory, seconds, memory = map(statistics.median, zip(*rounds))
     print(f"text to first result, empty cache    {cold:6.2f} s")
-    print(f"import tvm                           {tvm_seconds:6.2f} s  {tvm_memory:5.0f} MB")
+    print(f"convert                              {convert:6.2f} s")
+    print(f"import numpy                         {bare_seconds:6.2f} s  {bare_memory:5.0f} MB")
     print(f"converted module to first result     {seconds:6.2f} s  {memory:5.0f} MB")
-    print(f"time over import tvm's               {seconds / tvm_seconds:6.2f}")
     if weights:
-        print(
-            f"added memory over {weights:4.0f} MB of weights {(memory - tvm_memory) / weights:6.2f}"
-        )
+        added = (memory - bare_memory) / weights
+        print(f"added memory over {weights:4.0f} MB of weights {added:6.2f}")
 
 
 if __name__ == "__main__":
