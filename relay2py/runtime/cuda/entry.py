@@ -55,8 +55,10 @@ class CudaEntry(Entry):
 
     @cached_property
     def replays(self) -> replays.Replays | None:
-        """None for a function that takes or gives more than tensors and tuples."""
-        return replays.Replays(super()._run) if self._is_plain and replays.are_enabled() else None
+        """None for a function that takes or gives more than tensors and tuples, and for a
+        closure, which may hold a reference that changes from call to call."""
+        is_pure = self._is_plain and self._given_specs is None
+        return replays.Replays(super()._run) if is_pure and replays.are_enabled() else None
 
     def _run(self, values: list[Any]) -> Any:
         # An instrument sets `on_keep`, and must see each kernel.
