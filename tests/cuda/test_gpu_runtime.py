@@ -111,6 +111,24 @@ def test_lists_closures_and_deep_recursion():
     assert_close(module.main(x, module.repeat(x, 2000))(x).numpy(), x * 2002)
 
 
+def test_a_closure_keeps_its_state_from_call_to_call():
+    accumulate = runnable("""def @main(%start: Tensor[(9), float32]) {
+      let %total = ref(%start);
+      fn (%x: Tensor[(9), float32]) { let %_ = ref_write(%total, add(ref_read(%total), %x));
+                                      ref_read(%total) }
+    }""").main(np.zeros(9, "float32"))
+    assert [accumulate(np.ones(9, "float32")).numpy()[0] for _ in range(5)] == [1, 2, 3, 4, 5]
+
+
+def test_a_module_has_the_weights_that_it_was_compiled_with():
+    weight, x = WEIGHT.copy(), random(2, 16)
+    first = runnable(LAYERS, {"w": weight})
+    first.warm_up()
+    weight[...] = 0
+    assert_close(runnable(LAYERS, {"w": weight}).main(x).numpy(), x)
+    assert_close(first.main(x).numpy(), layers(x))
+
+
 def test_threads_share_a_module(module):
     inputs = [random(8, 16, seed=seed) for seed in range(64)]
     with ThreadPoolExecutor(8) as pool:
@@ -129,6 +147,23 @@ def test_a_kernel_is_a_global_packed_func():
     assert_close(on_host, -2 * x)
     with pytest.raises(ValueError, match=r"mismatched tensor 0.*float32\[6\]"):
         function(random(7), out)
+
+
+def test_a_kernel_that_the_user_registers_is_called_every_time():
+    module, seen = runnable("def @main(%x: Tensor[(11), float32]) { sign(%x) }"), []
+
+    def replacement(x, out):
+        seen.append(x.device)
+        tensors.wrapped(out).copyfrom(x)
+
+    (name,) = program_of(module).kernels
+    tvm_ffi.register_global_func(name, replacement)
+    try:
+        for seed in range(4):
+            assert_close(module.main(random(11, seed=seed)).numpy(), random(11, seed=seed))
+    finally:
+        tvm_ffi.remove_global_func(name)
+    assert seen == [tvm_ffi.device("cuda", 0)] * 4
 
 
 def test_wrong_and_unaligned_tensors_on_the_gpu(module):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -109,7 +109,7 @@ def _placed(tensor: Anywhere, type_: ArrayType, position: int, inputs: int) -> C
         return tensor
     if position >= inputs:
         return tensors.empty(*type_)
-    return tensors.copy(tensor) if is_ours else residents.on_gpu(tensor)
+    return tensors.copy(tensor) if is_ours else residents.unrecorded_copy(tensor)
 
 
 def best_image(images: Sequence[Image], architecture: int) -> Image:
@@ -123,13 +123,11 @@ def best_image(images: Sequence[Image], architecture: int) -> Image:
 
 
 @dataclass(frozen=True)
-class _LoadedOnGpu(Loaded):
-    launcher: Launcher | None = None
+class LoadedOnGpu(Loaded):
+    call: Callable[..., None] = field(kw_only=True)
 
     def callable(self) -> Callable[..., None]:
-        """What the PackedFunc calls. Going through it would only convert each tensor twice."""
-        assert self.launcher is not None
-        return self.launcher
+        return self.call
 
 
 def load(compiled: Compiled) -> Loaded:
@@ -146,13 +144,11 @@ def load(compiled: Compiled) -> Loaded:
         position: partial(_pack, Launcher(module, routine), compiled.packed[position])
         for position, routine in code.packers.items()
     }
-    return _LoadedOnGpu(tvm_ffi.convert(packed_func), dict(packers), launcher=launcher)
+    # A module calls the launcher itself. The PackedFunc would only convert each tensor twice.
+    return LoadedOnGpu(tvm_ffi.convert(packed_func), dict(packers), call=launcher)
 
 
 def _pack(packer: Launcher, type_: ArrayType, weight: Anywhere) -> CudaTensor:
-    plain = tensors.wrapped(weight)
-    if not isinstance(plain, CudaTensor):  # Not the resident copy, which would stay on the GPU.
-        plain = residents.unrecorded_copy(plain)
     packed = tensors.empty(*type_)
-    packer(plain, packed)
+    packer(tensors.wrapped(weight), packed)
     return packed

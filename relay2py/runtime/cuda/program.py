@@ -6,11 +6,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import tvm_ffi
+
 from relay2py.runtime import handles, locks, program
 from relay2py.runtime.constants import Constants
-from relay2py.runtime.cuda import recordings, residents, streams, tensors
+from relay2py.runtime.cuda import recordings, streams, tensors
 from relay2py.runtime.cuda.driver import the_gpu
 from relay2py.runtime.cuda.entry import CudaEntry
+from relay2py.runtime.cuda.launcher import LoadedOnGpu
+from relay2py.runtime.cuda.residents import Residents
 from relay2py.runtime.handles import Function, Handle, Kernel
 from relay2py.runtime.registry import Loaded
 from relay2py.runtime.spec import KernelSpec
@@ -20,7 +24,7 @@ from relay2py.runtime.tensors import Shape, Tensor
 class Handles(handles.Handles):
     def __init__(self, namespace: dict[str, Any], constants: Constants) -> None:
         super().__init__(namespace, constants)
-        self.residents: dict[int, residents.Resident] = {}  # By the identity of the constant.
+        self.residents = Residents()
         self._packed: set[int] = set()
 
     def warm_up(self) -> None:
@@ -31,14 +35,16 @@ class Handles(handles.Handles):
             the_gpu()  # If there is none, say so before compiling anything.
             super().warm_up()
             for weight in self._constants.weights.values():
-                if id(weight) in self.residents and id(weight) not in self._packed:
-                    residents.on_gpu(weight)
+                if isinstance(weight, tvm_ffi.Tensor) and id(weight) not in self._packed:
+                    self.residents.on_gpu(weight)
                     self._constants.page_out(weight)
 
     def _bound(self, kernel: Kernel, loaded: Loaded, ready: dict[str, Tensor]) -> Function:
-        function = super()._bound(kernel, loaded, ready)
         if not kernel.spec.mode.is_gpu:
-            return partial(_on_host, function)
+            return partial(_on_host, super()._bound(kernel, loaded, ready))
+        call = partial(self.residents.call, loaded.callable())
+        resident = LoadedOnGpu(loaded.function, loaded.packers, call=call)
+        function = super()._bound(kernel, resident, ready)
         self._packed.update(id(w) for position, w in kernel.weights if position in loaded.packers)
         streams.wait(streams.current())  # Any stream may read what was packed.
         return partial(_unrecorded, function) if loaded.is_replacement else function
@@ -67,18 +73,14 @@ class Program(program.Program):
         super().__init__(namespace, **settings)
         self.handles: Handles = Handles(namespace, self.constants)
 
-    def _adopt(self, constant: Tensor) -> Tensor:
-        self.handles.residents[id(constant)] = residents.adopt(constant)
-        return constant
-
     def load_weights(self, folder: str, *, digest: str) -> dict[str, Tensor]:
         weights = super().load_weights(folder, digest=digest)
         for weight in weights.values():
-            self._adopt(weight)
+            self.handles.residents.adopt(weight)
         return weights
 
     def constant(self, values: object, dtype: str, shape: Shape | None = None) -> Tensor:
-        return self._adopt(super().constant(values, dtype, shape))
+        return self.handles.residents.adopt(super().constant(values, dtype, shape))
 
     def import_function(self, module: str, name: str) -> Callable[..., Any]:
         """A Python function gets copies on the host."""

@@ -1,43 +1,48 @@
-"""The copies on the GPU of modules' weights and constants.
+"""The copies on the GPU of a module's weights and constants.
 
-A module holds them on the host, where tools, pickles and its scalar kernels read them. A kernel
+The module holds them on the host, where tools, pickles and its scalar kernels read them. A kernel
 that is given one, or a view of one, takes the copy.
 """
 
 from __future__ import annotations
 
-import weakref
-from functools import cached_property
+from collections.abc import Callable
+from typing import Any
+
+import tvm_ffi
 
 from relay2py.runtime.cuda import recordings, streams, tensors
-from relay2py.runtime.cuda.tensors import CudaTensor
+from relay2py.runtime.cuda.tensors import Anywhere, CudaTensor
 from relay2py.runtime.tensors import Tensor
 
 
-class Resident:
-    def __init__(self, constant: Tensor) -> None:
-        self.constant = constant
+class Residents:
+    """It knows a constant by where it is, as a view is another object."""
 
-    @cached_property
-    def copy(self) -> CudaTensor:
-        made = unrecorded_copy(self.constant)
-        streams.wait(streams.current())  # Any stream may read it.
-        return made
+    def __init__(self) -> None:
+        self._constants: dict[tuple[int, str, int], Tensor] = {}  # Held, so that they stay there.
+        self._copies: dict[tuple[int, str, int], CudaTensor] = {}
+
+    def adopt(self, constant: Tensor) -> Tensor:
+        self._constants[_place(constant)] = constant
+        return constant
+
+    def on_gpu(self, tensor: Tensor) -> Anywhere:
+        """The copy of a constant, which is made on first use; any other tensor as it is."""
+        if (place := _place(tensor)) not in self._constants:
+            return tensor
+        if place not in self._copies:
+            made = unrecorded_copy(tensor)
+            streams.wait(made.stream)  # Any stream may read it.
+            self._copies[place] = made
+        return tensors.view(self._copies[place], tensor.shape)
+
+    def call(self, kernel: Callable[..., None], *args: Any) -> None:
+        kernel(*[self.on_gpu(arg) if isinstance(arg, tvm_ffi.Tensor) else arg for arg in args])
 
 
-_by_extent: weakref.WeakValueDictionary[tuple[int, int], Resident] = weakref.WeakValueDictionary()
-
-
-def adopt(constant: Tensor) -> Resident:
-    """The copy is made on first use, and lasts as long as the result of this is held."""
-    extent = constant.data_ptr(), tensors.bytes_of(constant)
-    return _by_extent.setdefault(extent, Resident(constant))
-
-
-def on_gpu(tensor: Tensor) -> CudaTensor:
-    """A copy of a tensor that is on the host, though its shape may be another."""
-    resident = _by_extent.get((tensor.data_ptr(), tensors.bytes_of(tensor)))
-    return resident.copy if resident else unrecorded_copy(tensor)
+def _place(tensor: Tensor) -> tuple[int, str, int]:
+    return tensor.data_ptr(), str(tensor.dtype), tensor.numel()
 
 
 def unrecorded_copy(tensor: Tensor) -> CudaTensor:
