@@ -12,8 +12,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from relay2py import ir
-from relay2py.ir.structure import structural_hash
-from relay2py.kernels.compiler import read_kernel
+from relay2py.kernels.compiler import name_of, read_kernel
 from relay2py.runtime import manifest
 from relay2py.runtime.spec import KernelSpec, Mode, is_steering
 
@@ -69,7 +68,7 @@ class _Editor:
         if mode.is_gpu and self._steers and _only_steers(kernel):
             self._on_host.add(handle)
             mode, marks = mode.on_host, ["host=True"]
-        name = mode.kernel_name(structural_hash(kernel))
+        name = name_of(KernelSpec(stated, body, mode), kernel)
         self._put_arguments(call, [f'"{name}"', self.text.of(call.args[1]), *marks])
 
     def _put_arguments(self, call: ast.Call, arguments: list[str]) -> None:

@@ -13,6 +13,7 @@ from support import random
 import relay2py
 from relay2py import RelayError
 from relay2py.emit.retarget import retarget
+from relay2py.kernels.compiler import name_of
 from relay2py.kernels.cuda import function
 from relay2py.kernels.cuda.code import Code
 from relay2py.kernels.cuda.integers import Integer, Variable
@@ -129,12 +130,14 @@ def test_other_gpus_are_refused(given):
         target_name(given)
 
 
-def test_a_module_for_a_gpu_is_the_same_python():
-    text = "def @main(%x: Tensor[(4), float32]) { sum(exp(%x)) }"
+@pytest.mark.parametrize("shape", ["(4)", "(?, ?, 3)"])
+def test_a_module_for_a_gpu_is_the_same_python(shape):
+    text = f"def @main(%x: Tensor[{shape}, float32]) {{ sum(exp(%x)) }}"
     cpu, cuda = (compile_text(text, target=target).__source__ for target in (None, "cuda"))
     changed = [b for a, b in zip(cpu.splitlines(), cuda.splitlines(), strict=True) if a != b]
     assert [line.split()[0] for line in changed] == ["from", "program", "_exp_sum", "#"]
     assert manifest.is_untouched(cuda) and retarget(cuda, "") == cpu
+    assert all(name_of(spec) == spec.name for spec in manifest.parse(cuda, "cuda").kernels)
 
 
 def test_scalars_that_steer_stay_on_the_host():
