@@ -79,8 +79,12 @@ class _Editor:
         calls = {c: ast.unparse(c.func) for c in ast.walk(wrapper) if isinstance(c, ast.Call)}
         is_on_host = not self._on_host.isdisjoint(calls.values())
         spellings = f"{self._runtime}.empty", f"{self._runtime}.host_empty"
+        by_arguments = {arguments: name for name, arguments in self._allocators.items()}
         for call, callee in calls.items():
-            if callee in spellings:
+            allocator = by_arguments.get(", ".join(map(self.text.of, call.args)))
+            if callee == spellings[True] and allocator and not is_on_host:
+                self.text.put(call, f"{allocator}()")
+            elif callee in spellings:
                 self.text.put(call.func, spellings[is_on_host])
             elif is_on_host and callee in self._allocators:
                 self.text.put(call, f"{spellings[is_on_host]}({self._allocators[callee]})")

@@ -10,7 +10,6 @@ import pytest
 from gpus import compile_text, device_code, needs_no_gpu, program
 from support import random
 
-import relay2py
 from relay2py import RelayError
 from relay2py.emit.retarget import retarget
 from relay2py.kernels.compiler import name_of
@@ -145,8 +144,7 @@ def test_scalars_that_steer_stay_on_the_host():
     wrappers = manifest.parse(source, "loop").wrappers
     on_gpu = [name for name, wrapper in wrappers.items() if wrapper.kernel.mode.is_gpu]
     assert len(wrappers) > 1 and len(on_gpu) == 1 and on_gpu[0].startswith("multiply")
-    back = relay2py.runtime.live.load_source(retarget(source, ""), "loop", {})
-    assert back.main(np.full(4, 2, "float32"), 2).numpy().tolist() == [16] * 4
+    assert retarget(source, "") == compile_text(LOOP, target=None).__source__
 
 
 def test_an_edit_survives_retargeting_and_still_shows():
