@@ -13,8 +13,8 @@ import relay2py
 PACKAGE = Path(relay2py.__file__).parent
 EXAMPLE = Path(__file__).parents[1] / "examples" / "tiny_cnn.relay"
 # Lowest first. Of those that users drive, only `cli` may import another.
-LAYERS = ["base", "weights", "runtime", "ir", "ops", "readers", "check", "passes", "kernels"]
-LAYERS += ["emit", "driver", "harness"]
+LAYERS = ["base", "weights", "runtime", "ir", "ops", "typed", "readers", "check", "passes"]
+LAYERS += ["kernels", "emit", "driver", "harness"]
 DRIVEN = ["relay", "shipping", "debug", "tune", "torch"]
 THE_WAY_UP = "relay2py.runtime.jit.compiler imports relay2py.kernels.compiler"
 SOURCES = sorted(str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py"))

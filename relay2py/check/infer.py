@@ -11,9 +11,6 @@ from collections.abc import Callable, Sequence
 from relay2py import ir
 from relay2py.base.depth import deep_recursion
 from relay2py.check.annotate import annotate
-from relay2py.check.bugs import reporting_bugs
-from relay2py.check.builder import Builder
-from relay2py.check.calls import blaming, require_count
 from relay2py.check.link import require_known_operators, with_prelude
 from relay2py.check.unify import (
     Hole,
@@ -30,6 +27,9 @@ from relay2py.check.unify import (
 from relay2py.ir.types import map_dims, parts
 from relay2py.ops import OPS, Fusion
 from relay2py.ops.table import deferring, run_rule
+from relay2py.typed.bugs import reporting_bugs
+from relay2py.typed.builder import Builder
+from relay2py.typed.calls import blaming, require_count
 
 BOOL, INT32 = ir.TensorType((), "bool"), ir.TensorType((), "int32")
 

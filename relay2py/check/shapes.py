@@ -16,12 +16,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from relay2py import ir
-from relay2py.check.builder import Builder
-from relay2py.check.calls import blaming, result_type
 from relay2py.ir import dims, walk
 from relay2py.ir.types import parts, tensors
 from relay2py.ops import OPS
 from relay2py.ops.qnn.options import DEFAULT_QNN, QnnOptions
+from relay2py.typed.builder import Builder
+from relay2py.typed.calls import blaming, result_type
 
 
 def refine_shapes(module: ir.Module, qnn: QnnOptions = DEFAULT_QNN) -> ir.Module:

@@ -6,12 +6,12 @@ from functools import partial
 
 from relay2py import ir
 from relay2py.base.depth import deep_recursion
-from relay2py.check.calls import require_inputs, result_type
 from relay2py.check.infer import call_type
 from relay2py.ir.dims import NeedsStatic
 from relay2py.ir.verify import Form, InvalidIR, verify
 from relay2py.ops import OPS, OpTypeError
 from relay2py.ops.table import deferring
+from relay2py.typed.calls import require_inputs, result_type
 
 
 def verify_module(module: ir.Module, form: Form) -> None:

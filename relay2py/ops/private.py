@@ -1,7 +1,4 @@
-"""Every call of the compiler's that TVM does not document. Check each when TVM is upgraded.
-
-`readers/relax/onnx.py` also overrides private methods of TVM's ONNX importer.
-"""
+"""Every call of the compiler's that TVM does not document. Check each when TVM is upgraded."""
 
 from __future__ import annotations
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 import numpy as np
 
 from relay2py import ir
-from relay2py.check.fold import fold_call
 from relay2py.ir import walk
 from relay2py.ir.types import tensors
 from relay2py.passes.rewrite import Rewriter, rewrite
+from relay2py.typed.fold import fold_call
 
 MAX_GROWTH = 65_536  # Elements by which a result may outgrow its inputs.
 

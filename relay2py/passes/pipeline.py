@@ -9,7 +9,6 @@ from typing import TypeAlias
 
 from relay2py import ir
 from relay2py.check import refine_shapes
-from relay2py.check.bugs import reporting_bugs
 from relay2py.check.verify import verify_module
 from relay2py.ir.verify import Form
 from relay2py.ops.qnn.options import DEFAULT_QNN, QnnOptions
@@ -24,6 +23,7 @@ from relay2py.passes.layout import channels_last
 from relay2py.passes.norms import recognise_norms
 from relay2py.passes.regions import lift_regions
 from relay2py.passes.simplify import simplify
+from relay2py.typed.bugs import reporting_bugs
 
 Pass: TypeAlias = Callable[[ir.Module], ir.Module]
 

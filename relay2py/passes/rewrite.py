@@ -20,13 +20,13 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from relay2py import ir
-from relay2py.check.builder import Builder
 from relay2py.ir import walk
 from relay2py.ir.matching import Match
 from relay2py.ir.patterns import OpPattern, Pattern, is_op
 from relay2py.ops import OPS, Op, attrs_of
 from relay2py.ops.transpose import permutation
 from relay2py.passes.dead import without_dead_bindings
+from relay2py.typed.builder import Builder
 
 MAX_SWEEPS = 100  # On the way to a fixed point.
 

@@ -19,8 +19,7 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import IO, Any, TypeAlias
 
-from relay2py.ir import RelayError
-from relay2py.readers import limits
+from relay2py.ir import RelayError, limits
 from relay2py.readers.refusals import choose_module, compiled_error, pickle_error, weights_error
 from relay2py.weights.files import weights_format
 

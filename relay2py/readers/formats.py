@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from relay2py.base.documents import load_json
-from relay2py.ir import Module, Origin, RelayError, Source
-from relay2py.readers import archives, limits
+from relay2py.ir import Module, Origin, RelayError, Source, limits
+from relay2py.readers import archives
 from relay2py.readers.encoding import decode_text, tidy_text
 from relay2py.readers.refusals import choose_module, compiled_error, refuse_by_start, weights_error
 from relay2py.readers.saved_json import read_saved_json
@@ -70,7 +70,7 @@ def _is_onnx_file(path: Path) -> bool:
 
 
 def _read_onnx(model: Any, name: str) -> Module:
-    from relay2py.readers.relax.onnx import read_onnx
+    from relay2py.readers.onnx.model import read_onnx
 
     return read_onnx(model, name)
 

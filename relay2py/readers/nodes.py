@@ -15,7 +15,7 @@ import numpy as np
 
 from relay2py.base.documents import damage_reported, load_json
 from relay2py.ir import ANY, RelayError
-from relay2py.readers.limits import MAX_TYPE_NESTING
+from relay2py.ir.limits import MAX_TYPE_NESTING
 from relay2py.weights.tensor_bytes import decode_tensor
 
 T = TypeVar("T")

@@ -9,10 +9,9 @@ from relay2py import ir
 from relay2py.base.depth import deep_recursion
 from relay2py.base.documents import damage_reported
 from relay2py.base.dtypes import numpy_dtype
-from relay2py.ir import RelayError, graph
+from relay2py.ir import RelayError, graph, limits
 from relay2py.ir.flatten import children, flatten, operands, post_order, regions
 from relay2py.ir.trampoline import Task, run
-from relay2py.readers import limits
 from relay2py.readers.nodes import NodeGraph
 from relay2py.readers.numbering import Numbering
 from relay2py.readers.upgrade import is_ignored, release_of, upgrade_call

@@ -15,12 +15,12 @@ from numpy.typing import ArrayLike
 
 from relay2py import ir
 from relay2py.base.dtypes import numpy_dtype
-from relay2py.check.calls import blaming
 from relay2py.ir import graph
 from relay2py.ops import OPS
 from relay2py.relay import nodes, ty
 from relay2py.relay.errors import here, not_offered, wrong
 from relay2py.runtime.tensors import from_numpy
+from relay2py.typed.calls import blaming
 
 # What `as_expr` takes. A tensor of TVM or PyTorch counts as an array.
 ExprLike: TypeAlias = "Expr | TupleWrapper | ArrayLike | Sequence[ExprLike]"

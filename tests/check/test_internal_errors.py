@@ -10,10 +10,10 @@ from support import compile_text
 import relay2py
 from relay2py import RelayError, ir
 from relay2py.check import check
-from relay2py.check.builder import Builder
-from relay2py.check.calls import blaming
 from relay2py.ops import OPS
 from relay2py.passes import pipeline
+from relay2py.typed.builder import Builder
+from relay2py.typed.calls import blaming
 
 PROGRAM = "def @main(%x: Tensor[(2, 3), float32], %c: bool) {{\n{}\n}}"
 

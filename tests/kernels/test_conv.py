@@ -9,7 +9,6 @@ from sliding import convolve, last, windows
 from support import assert_close, random
 
 from relay2py import ir
-from relay2py.check.builder import Builder
 from relay2py.ir import dims
 from relay2py.kernels import codegen
 from relay2py.kernels.compiler import assemble
@@ -19,6 +18,7 @@ from relay2py.kernels.site import Choices
 from relay2py.runtime import registry
 from relay2py.runtime.jit import targets
 from relay2py.runtime.spec import Mode
+from relay2py.typed.builder import Builder
 
 
 class Kernel:

@@ -15,9 +15,10 @@ from safetensors.numpy import save
 from saved_models import BIAS, TEXT, list_json, model_json, tar_of
 
 from relay2py import RelayError, ir, load, parse
+from relay2py.ir import limits
 from relay2py.ir.printer import print_module
 from relay2py.ir.structure import structurally_equal
-from relay2py.readers import archives, limits
+from relay2py.readers import archives
 from relay2py.weights import params_to_bytes, read_weights, write_cache
 
 PARAMS = params_to_bytes({"p0": BIAS})

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from relay2py import ir
+from relay2py.ir import limits
 from relay2py.ir.literals import metadata_section
-from relay2py.readers import limits
 from relay2py.readers.text import parse_text
 
 # `§` marks where the caret must stand.

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from relay2py import ir
-from relay2py.check.bugs import internal_error
 from relay2py.kernels.cuda import nvrtc
 from relay2py.kernels.cuda.formulas import Unsupported
 from relay2py.kernels.cuda.lower import Lowered, lower
 from relay2py.kernels.dataflow import Dataflow
 from relay2py.runtime.cuda.plans import DeviceCode, evaluate
 from relay2py.runtime.spec import Compiled, Mode
+from relay2py.typed.bugs import internal_error
 
 _INCLUDES = '#include "attention.cuh"\n#include "product.cuh"\n\n'
 

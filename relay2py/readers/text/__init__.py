@@ -13,8 +13,8 @@ import re
 
 from relay2py import ir
 from relay2py.base.depth import deep_recursion
+from relay2py.ir import limits
 from relay2py.ir.flatten import flatten
-from relay2py.readers import limits
 from relay2py.readers.nodes import Metadata
 from relay2py.readers.text.cleaning import clean
 from relay2py.readers.text.definitions import ModuleParser

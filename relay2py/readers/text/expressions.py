@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from relay2py import ir
-from relay2py.ir import UNKNOWN, Origin, RelayError, graph
-from relay2py.readers import limits
+from relay2py.ir import UNKNOWN, Origin, RelayError, graph, limits
 from relay2py.readers.nodes import Metadata
 from relay2py.readers.text.attributes import AttributeParser, recover_lost
 from relay2py.readers.text.constants import ConstantParser

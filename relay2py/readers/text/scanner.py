@@ -12,8 +12,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from typing import TypeVar
 
-from relay2py.ir import Origin, RelayError, Source
-from relay2py.readers import limits
+from relay2py.ir import Origin, RelayError, Source, limits
 from relay2py.readers.text.literals import Number, read_number
 
 T = TypeVar("T")

@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 
 from relay2py import ir
-from relay2py.ir import DTYPES, UNKNOWN, RelayError, Sym, Type
-from relay2py.readers import limits
+from relay2py.ir import DTYPES, UNKNOWN, RelayError, Sym, Type, limits
 from relay2py.readers.nodes import Metadata
 from relay2py.readers.text.dimensions import DimParser
 from relay2py.readers.text.references import parse_reference

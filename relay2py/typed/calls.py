@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import lru_cache
 
 from relay2py import ir
-from relay2py.check.bugs import NOT_BUGS, describe, internal_error
 from relay2py.ir.dims import NeedsStatic
+from relay2py.ir.limits import check_tensor_size
 from relay2py.ir.types import tensors
 from relay2py.ops import OPS, Op, OpTypeError
 from relay2py.ops.table import require
-from relay2py.readers.limits import check_tensor_size
+from relay2py.typed.bugs import NOT_BUGS, describe, internal_error
 
 
 def require_inputs(op: Op, types: Sequence[ir.Type]) -> None:

@@ -1,10 +1,12 @@
-"""What the readers refuse at once. Each limit is far above what a real model needs."""
+"""What is refused at once. Each limit is far above what a real model needs."""
 
 import math
 from collections.abc import Iterable
 
 from relay2py.base.dtypes import itemsize
-from relay2py.ir import NOWHERE, Dim, Origin, RelayError
+from relay2py.base.errors import RelayError
+from relay2py.ir.dims import Dim
+from relay2py.ir.origin import NOWHERE, Origin
 
 MAX_TEXT_BYTES = 4 << 30  # Text and JSON hold their weights in base64.
 MAX_NESTING = 10_000  # Of brackets and blocks in an expression. A chain of bindings is not nested.

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from relay2py import ir
-from relay2py.check.calls import require_inputs, result_type
-from relay2py.check.fold import fold_call
 from relay2py.ir import dims, walk
 from relay2py.ir.types import map_dims
 from relay2py.ops import OPS, OpTypeError
 from relay2py.ops.qnn.options import DEFAULT_QNN, QnnOptions
 from relay2py.ops.table import deferring, require, run_rule
+from relay2py.typed.calls import require_inputs, result_type
+from relay2py.typed.fold import fold_call
 
 MAX_FOLLOWED = 64  # Elements of an integer tensor whose values are followed as dimensions.
 USUAL_EXTENT = 1024  # Arithmetic that overflows at extents of this size is not about shapes.
@@ -132,13 +132,13 @@ class Builder:
     def _followed(self, call: ir.Call, type_: ir.Type) -> np.ndarray | None:
         if not _is_followable(type_):
             return None
-        leaves = [self._values(atom) for atom in walk.operands(call)]
+        leaves = [self.values(atom) for atom in walk.operands(call)]
         if any(leaf is None for leaf in leaves):
             return None
         symbolic = any(leaf is not None and leaf.dtype == object for leaf in leaves)
 
         def array(atom: ir.Atom) -> np.ndarray:
-            values = self._values(atom)
+            values = self.values(atom)
             assert values is not None
             return _objects(values.ravel().tolist(), values.shape) if symbolic else values
 
@@ -149,7 +149,8 @@ class Builder:
                 return None
         return values
 
-    def _values(self, atom: ir.Atom) -> np.ndarray | None:
+    def values(self, atom: ir.Atom) -> np.ndarray | None:
+        """The elements of a followed tensor: numbers, or with dtype `object` dimensions."""
         if isinstance(atom, ir.Constant):
             return atom.data if _is_followable(atom.type) else None
         return self._known.get(atom)
@@ -165,7 +166,7 @@ class Builder:
         assert isinstance(type_, ir.TensorType)
         if int(type_.size) > MAX_FOLLOWED:
             raise OpTypeError(f"{type_} is too long to hold a shape")
-        values = self._values(tensor) if self._follow else None
+        values = self.values(tensor) if self._follow else None
         if values is not None:
             return tuple(_objects(values.ravel().tolist(), (values.size,)))
         symbols = tuple(self.symbol(signed=signed) for _ in range(int(type_.size)))

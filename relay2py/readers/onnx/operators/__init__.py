@@ -1,0 +1,1 @@
+"""One converter for each ONNX operator, in files by family. `../table.py` describes them."""
