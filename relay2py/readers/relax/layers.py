@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from relay2py.readers.relax.arithmetic import matmul, variance
-from relay2py.readers.relax.movement import diagonals
-from relay2py.readers.relax.table import rename, rule
+from relay2py.readers.relax.movement import arange, diagonals
+from relay2py.readers.relax.table import RULES, rename, rule
 from relay2py.readers.relax.values import Scalar, Tensor, Writer, is_static, same
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -17,10 +18,38 @@ SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 for _name in ("batch_flatten", "dropout", "log_softmax", "relu", "softmax"):
     rename(f"nn.{_name}")
 for _rank in ("1d", "2d", "3d"):
-    for _name in ("adaptive_avg_pool{}", "avg_pool{}", "conv{}", "conv{}_transpose"):
+    for _name in ("adaptive_avg_pool{}", "conv{}", "conv{}_transpose"):
         rename(f"nn.{_name.format(_rank)}")
-    rename(f"nn.max_pool{_rank}", count_include_pad=None)
 rename("nn.leakyrelu", "nn.leaky_relu")
+
+
+def _pool(op: str, w: Writer, x: Tensor, **attrs: Any) -> Tensor:
+    """With `ceil_mode`, Relax drops a last window that starts past the input. Relay keeps it."""
+    if op.startswith("nn.max"):
+        del attrs["count_include_pad"]
+    pooled = w.call(op, x, **attrs)
+    if not attrs["ceil_mode"]:
+        return pooled
+    letters = "DHW"[-len(attrs["pool_size"]) :]
+    for i, letter in enumerate(letters):
+        before, after = attrs["padding"][i :: len(letters)]
+        stride, span = attrs["strides"][i], (attrs["pool_size"][i] - 1) * attrs["dilation"][i] + 1
+        if after + stride <= span:  # Every window reaches the input.
+            continue
+        axis = attrs["layout"].index(letter)
+        end = before + x.shape[axis]
+        last = (end + after - span + stride - 1) // stride
+        if not is_static(end):
+            is_kept = w.call("less", w.scalar(last * stride, "int64"), w.scalar(end, "int64"))
+            count = w.call("cast", is_kept, dtype="int64") + w.scalar(last, "int64")
+            pooled = w.call("take", pooled, arange(w, 0, count, 1, dtype="int64"), axis=axis)
+        elif last * stride >= end:
+            pooled = w.call("strided_slice", pooled, begin=(0,), end=(last,), axes=(axis,))
+    return pooled
+
+
+for _name in [f"nn.{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)]:
+    RULES[_name] = partial(_pool, _name)
 
 
 @rule("nn.prelu")
