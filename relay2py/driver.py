@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
@@ -23,8 +23,8 @@ from relay2py.ops.qnn.options import QnnOptions
 from relay2py.passes.bind import MissingConstants, bind_params
 from relay2py.passes.pipeline import stages
 from relay2py.passes.pyfuncs import drop_replaced_bodies, link_pyfuncs
-from relay2py.readers import load
-from relay2py.readers.formats import from_object
+from relay2py.readers.extents import Extents
+from relay2py.readers.sources import Original, read_source
 from relay2py.runtime.live import compile_source, load_source
 from relay2py.runtime.spec import PRECISIONS, Mode
 from relay2py.weights import read_weights
@@ -48,6 +48,10 @@ class Options:
     pyfuncs: Any = ()
     verify: bool = False
     precision: str = PRECISIONS[0]
+    shape: Mapping[str, str | Sequence[int | None]] = field(default_factory=dict)
+    dim: Mapping[str, int | str] = field(default_factory=dict)
+    example_inputs: Any = None
+    dynamic_shapes: Any = None
 
     def __post_init__(self) -> None:
         if self.opt_level not in (0, 1, 2):
@@ -75,6 +79,7 @@ class Checked:
     module: ir.Module
     options: Options
     warnings: tuple[str, ...] = ()
+    original: Original | None = None  # Where it came from ONNX or PyTorch.
 
     @property
     def name(self) -> str:
@@ -83,14 +88,13 @@ class Checked:
 
 @collecting_seldom()
 def read(source: Any, params: Params, options: Options) -> Checked:
-    if hasattr(source, "to_ir"):  # The builder's modules and expressions.
-        source = source.to_ir()
-    source = from_object(source)
-    if isinstance(source, str | os.PathLike):
-        source = load(os.fspath(source), module=options.module)
-    if not isinstance(source, ir.Module):
-        message = f"the source must be a path or a module, not a {type(source).__name__}"
-        raise ir.RelayError(message, code="argument")
+    source, original = read_source(
+        source,
+        Extents.of(options.shape, options.dim),
+        module=options.module,
+        example_inputs=options.example_inputs,
+        dynamic_shapes=options.dynamic_shapes,
+    )
     tensors = read_weights(Path(params)) if isinstance(params, str | os.PathLike) else params
     module, warnings = bind_params(
         link_pyfuncs(source, options.pyfuncs or ()),
@@ -99,7 +103,7 @@ def read(source: Any, params: Params, options: Options) -> Checked:
         missing_constants=options.missing_constants,
         seed=options.seed,
     )
-    return Checked(drop_replaced_bodies(check(module)), options, tuple(warnings))
+    return Checked(drop_replaced_bodies(check(module)), options, tuple(warnings), original)
 
 
 def lower(checked: Checked, until: str | None = None) -> ir.Module:

@@ -17,10 +17,10 @@ def missing_extra(name: str, message: str) -> MissingExtra:
     return MissingExtra(message, code="missing-extra", hint=hint)
 
 
-def import_extra(name: str, purpose: str) -> Any:
-    """The package `name`, which relay2py's extra of the same name installs."""
+def import_extra(name: str, purpose: str, *, extra: str = "") -> Any:
+    """The package `name`, which relay2py's `extra` installs: by default, that of its name."""
     try:
         return importlib.import_module(name)
     except ImportError as error:
         message = f"{purpose} needs the package {name}: {error}"
-        raise missing_extra(name, message) from None
+        raise missing_extra(extra or name, message) from None

@@ -33,6 +33,10 @@ _MODEL_OPTIONS = [
     click.option("--module", type=int, metavar="N", help="Which module of a log to take, from 1."),
     click.option("--bind", multiple=True, metavar="NAME=KEY", help="Bind a parameter to a tensor."),
     click.option(
+        "--shape", multiple=True, metavar="NAME=1x3x?x?", help="Fix the extents of an input."
+    ),
+    click.option("--dim", multiple=True, metavar="NAME=N", help="Fix a dimension that has a name."),
+    click.option(
         "--pyfuncs", multiple=True, metavar="FILE.py", help="Run it, and use its @pyfunc functions."
     ),
     click.option(
@@ -50,6 +54,8 @@ _MODEL_OPTIONS = [
     ),
     click.option("--verify", is_flag=True, help="Check the IR after every pass."),
 ]
+
+_PAIRS = {"bind": "NAME=KEY", "shape": "NAME=1x3x224x224", "dim": "NAME=N"}
 
 _INPUT_OPTIONS = [
     click.option(
@@ -84,11 +90,11 @@ def given_options(values: dict[str, Any]) -> dict[str, Any]:
     taken = {name: values.pop(name) for name in names if name in values}
     typed = click.core.ParameterSource.COMMANDLINE
     given = {k: value for k, value in taken.items() if context.get_parameter_source(k) is typed}
-    for pair in given.get("bind", ()):
-        if "=" not in pair:
-            raise RelayError(f"--bind takes NAME=KEY, not {pair}", code="argument")
-    if "bind" in given:
-        given["bind"] = dict(pair.split("=", 1) for pair in given["bind"])
+    for flag in given.keys() & _PAIRS:
+        for pair in given[flag]:
+            if "=" not in pair:
+                raise RelayError(f"--{flag} takes {_PAIRS[flag]}, not {pair}", code="argument")
+        given[flag] = dict(pair.split("=", 1) for pair in given[flag])
     return given
 
 
