@@ -1,7 +1,5 @@
 """Every call of the compiler's that TVM does not document. Check each when TVM is upgraded."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
