@@ -168,6 +168,7 @@ class Graph:
 
     def add(self, op, *operands, outputs=1, exact=False, **attributes):
         """With `exact`, the operator does not round. Gives the first result."""
+        need(onnx.defs.has(op, self.opset))  # ONNX Runtime has some from before their time.
         names = [self.name("v") for _ in range(outputs)]
         reads = ["" if operand is None else operand.name for operand in operands]
         while reads and not reads[-1]:

@@ -1,4 +1,4 @@
-"""Relax to IR: from an `IRModule`, a TVMScript file, or an ONNX model by way of TVM's importer.
+"""Relax to IR: from an `IRModule` or a TVMScript file.
 
 These modules import TVM's compiler, so `formats` imports them only when it meets such an input.
 """

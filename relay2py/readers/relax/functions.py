@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,9 +41,6 @@ class Script:
     owner: Any
     source: ir.Source
     home: tuple[str, str] | None = None
-    # What an importer called a constant or a call, by the address of its expression.
-    names: Mapping[int, str] = field(default_factory=dict)
-    imported: bool = False  # Whether an importer made it, so that its prim_funcs are TVM's.
 
 
 def read_script(script: Script) -> ir.Module:
@@ -119,11 +116,10 @@ class _FunctionReader:
 
     def origin(self, expr: relax.Expr, line: int | None, label: str = "") -> ir.Origin:
         script, span = self.module.script, expr.span
-        layer = script.names.get(expr.__chandle__(), "")
         op = getattr(getattr(expr, "op", None), "name", "") if isinstance(expr, relax.Call) else ""
         is_exact = span is not None and span.line == span.end_line == line
         column, width = (span.column, span.end_column - span.column) if is_exact else (0, 1)
-        return ir.Origin(script.source, line, column, width, label, layer, op)
+        return ir.Origin(script.source, line, column, width, label, op=op)
 
     def function(self, function: relax.Function, name: str) -> ir.Function:
         w, script = self.writer, self.module.script
@@ -234,7 +230,7 @@ class _FunctionReader:
         if key not in known:
             shares = type_.dtype != "bfloat16" and type_.size
             data = np.from_dlpack(expr.value) if shares else expr.value.numpy()
-            known[key] = expr, ir.Constant(data, self.module.script.names.get(key, ""))
+            known[key] = expr, ir.Constant(data)
         return Tensor(self.writer, known[key][1], type_.dtype, type_.shape)
 
     def call(self, call: relax.Call) -> Value:
@@ -276,8 +272,6 @@ class _FunctionReader:
             name = f"opaque_{name}"
         elif isinstance(self.module.members.get(name), tirx.PrimFunc):
             foreign = self.module.member(name)
-            if self.module.script.imported:
-                foreign = replace(foreign, title=f"{name} ({w.origin.span})", opaque=True)
         else:
             return self.python_call(name, args, type_)
         shapes = [declared_shape(t) for t in getattr(type_, "fields", [type_])]
