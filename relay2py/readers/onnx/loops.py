@@ -108,10 +108,45 @@ def loop(
     It stops after `count` turns, and if it is `conditional`, once the state's first value is false.
     """
     types, row_types = _settled(w, body, state)
-    known = all(w.can_compute(extent) for row in row_types for extent in row.shape)
-    need(known, "the shape of each scan output must be known before its first turn")
-    empty = [arrays.full(w, (0, *row.shape), 0, row.dtype) for row in row_types]
-    stacks = [ir.TensorType((ir.ANY, *row.shape), row.dtype) for row in row_types]
+    is_known = all(w.can_compute(extent) for row in row_types for extent in row.shape)
+
+    def stacking(turn: Tensor, current: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        after, rows = body(turn, current[: len(types)])
+        if is_known:
+            return after, [arrays.unsqueeze(row, 0) for row in rows]
+        # Only a turn knows the shapes of its rows. So the stacks are flat, and those are carried.
+        shapes = [w.vector((w.extent(turn) + 1, *row.shape)) for row in rows]
+        return after + shapes, list(map(arrays.flatten, rows))
+
+    if is_known:
+        empty = [arrays.full(w, (0, *row.shape), 0, row.dtype) for row in row_types]
+        return _write_loop(w, stacking, state, types, empty, count, conditional)
+    empty = [arrays.full(w, (0,), 0, row.dtype) for row in row_types]
+    shapes = [
+        w.vector([0, *[n if w.can_compute(n) else 0 for n in row.shape]]) for row in row_types
+    ]
+    carried = types + [shape.type for shape in shapes]
+    last, flat = _write_loop(w, stacking, [*state, *shapes], carried, empty, count, conditional)
+    stacks = []
+    for values, shape, row in zip(flat, last[len(types) :], row_types):
+        turns, *found = w.dims(shape, signed=False)
+        stacks.append(
+            values.reshape(turns, *[n if w.can_compute(n) else m for n, m in zip(row.shape, found)])
+        )
+    return last[: len(types)], stacks
+
+
+def _write_loop(
+    w: Writer,
+    body: Body,
+    state: Sequence[Tensor],
+    types: list[ir.TensorType],
+    empty: list[Tensor],
+    count: Tensor | None,
+    conditional: bool,
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Each turn's rows are joined to the stacks along axis 0. Those start as `empty`."""
+    stacks = [ir.TensorType((ir.ANY, *stack.shape[1:]), stack.dtype) for stack in empty]
     carried, results = [COUNTER, *types, *stacks, *stacks], [*types, *stacks]
     closure, result_type = ir.Var("loop"), as_relay(ir.TupleType(tuple(results)))
     with w.nested() as bindings:
@@ -150,10 +185,10 @@ def _appended(
     """The long stacks and then the short ones, once they have this turn's rows."""
     if not rows:
         return []
-    short = _joined(short, [arrays.unsqueeze(row, 0) for row in rows])
+    short = _joined(short, rows)
 
     def emptied() -> list[Tensor]:
-        empty = [arrays.full(turn.writer, (0, *row.shape), 0, row.dtype) for row in rows]
+        empty = [arrays.full(turn.writer, (0, *old.shape[1:]), 0, old.dtype) for old in long]
         return _joined(long, short) + empty
 
     return choose(

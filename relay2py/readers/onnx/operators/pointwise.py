@@ -73,7 +73,11 @@ def where(node: Node, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @converts("Mod")
 def mod(node: Node, a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
-    return a.call("mod" if fmod else "floor_mod", b)
+    if fmod or a.dtype not in ir.FLOATS:
+        return a.call("mod" if fmod else "floor_mod", b)
+    rest = a.call("mod", b)  # Exact, which Relay's `floor_mod` of floats is not.
+    moved = (rest < 0).equals(b < 0).where(rest, rest + b)
+    return rest.equals(0).where(b.call("sign") * 0, moved)
 
 
 @converts("BitShift")
