@@ -167,13 +167,13 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
     a, b = (flatten(a, 0) if a.rank == 1 else a), (flatten(b, 1) if b.rank == 1 else b)
     rank = max(a.rank, b.rank)
-    a, b = (x.reshape(*[1] * (rank - x.rank), *x.shape) for x in (a, b))
+    a = a.reshape(*[1] * (rank - a.rank), *a.shape)
     if math.prod(b.shape[:-2]) == 1:
-        left, right = flatten(a, rank - 1), flatten(b, rank - 1)
-        if right.data is None:
-            product = left.call("nn.matmul", right)
-        else:
+        left, right = flatten(a, rank - 1), flatten(b, b.rank - 1)
+        if right.data is not None or right.transpose_of:
             product = left.call("nn.dense", right.transpose(1, 0))
+        else:
+            product = left.call("nn.matmul", right)
     else:
         a = expand(a, (*b.shape[:-2], 1, 1))
         b = expand(b, (*a.shape[:-2], 1, 1))

@@ -112,6 +112,7 @@ class GraphReader:
         for attribute in node.attribute:
             if attribute.ref_attr_name in scope.attributes:
                 given[attribute.name] = scope.attributes[attribute.ref_attr_name]
+        results: Sequence[Value]
         if function := self.functions.get((domain_of(node), node.op_type, node.overload)):
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             unknown = sorted(given.keys() - {*function.attribute, *defaults})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from relay2py import ir
 from relay2py.readers.onnx import arrays
 from relay2py.readers.onnx.writer import (
     Tensor,
@@ -41,7 +42,11 @@ class Quantised:
 
     def transposed(self, *axes: int) -> Quantised:
         axis = 0 if self.is_per_tensor else axes.index(self.steps.axis(self.axis))
-        return replace(self, steps=self.steps.transpose(*axes), axis=axis)
+        steps = self.steps
+        if isinstance(steps.atom, ir.Constant):  # It stays a constant, and so stays in 8 bits.
+            turned = steps.writer.constant(steps.atom.data.transpose(axes), name=steps.atom.name)
+            return replace(self, steps=turned, axis=axis)
+        return replace(self, steps=steps.transpose(*axes), axis=axis)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,16 +93,48 @@ def saturated(steps: Tensor, zero: Tensor | None, dtype: str, axis: int = -1) ->
 
 
 def integer_product(op: str, a: Quantised, b: Quantised, **attrs: object) -> Tensor:
-    """The int32 sums of a `qnn` product, which its scales do not enter."""
-    one = a.steps.writer.constant(1, "float32")
-    return a.steps.call(op, b.steps, a.zero, b.zero, one, one, out_dtype="int32", **attrs)
+    """The int32 sums of `dense` or `conv2d`, which the scales do not enter.
+
+    `qnn.dense` and `qnn.conv2d` take the zero point from a weight in 16 bits, and folding would
+    store that. So a constant weight goes to the plain operator, in 8 bits.
+    """
+    w, steps, zero = a.steps.writer, b.steps.data, b.zero.data
+    if steps is None or zero is None or not steps.size:
+        one = w.constant(1, "float32")
+        return a.steps.call(
+            f"qnn.{op}", b.steps, a.zero, b.zero, one, one, out_dtype="int32", **attrs
+        )
+    data = a.steps.cast("int16")
+    data = (
+        data if a.zero.data is not None and not a.zero.data.any() else data - a.zero.cast("int16")
+    )
+
+    def product(weight: Tensor) -> Tensor:
+        return data.call(f"nn.{op}", weight, out_dtype="int32", **attrs)
+
+    need(zero.size in (1, len(steps)), f"its weight needs one zero point or {len(steps)}")
+    name = getattr(b.steps.atom, "name", "")
+    centred = steps.astype("int16") - zero.astype("int16").reshape(-1, *[1] * (steps.ndim - 1))
+    if centred.min() >= -128 and centred.max() < 128:
+        return product(w.constant(centred, "int8", name))
+    # Centred on the middle of its type it does fit, and the sums of the data make up the rest.
+    middle, groups = 128 * (steps.dtype == "uint8"), attrs.get("groups", 1)
+    assert isinstance(groups, int)
+    sums = product(w.constant(steps.astype("int16") - middle, "int8", name))
+    if op == "dense":
+        totals = arrays.total(data.cast("int32"), 1, keepdims=True)
+    else:
+        totals = product(arrays.full(w, (groups, *steps.shape[1:]), 1, "int8"))
+    if 1 < groups < len(steps):
+        totals = totals.call("repeat", repeats=len(steps) // groups, axis=1)
+    return sums + totals * arrays.along(middle - b.zero, 1, sums.rank)
 
 
 def integer_matmul(a: Quantised, b: Quantised) -> Tensor:
     """`a` may have a zero point for each row, and `b` one for each column."""
     if b.steps.rank == 2 and a.steps.rank and not a.zero.rank:
         rows = replace(a, steps=arrays.flatten(a.steps, a.steps.rank - 1))
-        sums = integer_product("qnn.dense", rows, b.transposed(1, 0))
+        sums = integer_product("dense", rows, b.transposed(1, 0))
         return sums.reshape(*a.steps.shape[:-1], b.steps.shape[1])
     left = a.steps.cast("int32") - arrays.along(a.zero, 0, 2)
     return arrays.matmul(left, b.steps.cast("int32") - b.zero)

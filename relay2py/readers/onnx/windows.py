@@ -66,7 +66,7 @@ class Window:
         """As (*counts, taps): positions in the flattened input, and whether each is inside it."""
         flat, inside = w.scalar(0), w.constant(True)
         for axis, (size, count) in enumerate(zip(self.sizes, counts)):
-            shape: list[Dim] = [1] * 2 * self.rank
+            shape: list[Dim] = [1] * (2 * self.rank)
             shape[axis], shape[self.rank + axis] = count, self.kernel[axis]
             places = self.places(w, axis, count).reshape(*shape)
             flat, inside = flat * size + places, inside & (places >= 0) & (places < size)

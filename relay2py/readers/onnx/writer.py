@@ -11,7 +11,7 @@ import functools
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -60,6 +60,7 @@ class Tensor:
     writer: Writer = field(repr=False)
     atom: ir.Atom
     shadow: ir.Atom
+    transpose_of: Tensor | None = field(default=None, kw_only=True)  # For a matrix.
 
     @functools.cached_property
     def type(self) -> ir.TensorType:
@@ -125,7 +126,11 @@ class Tensor:
         return self.writer.shaped(shape, "dyn.reshape", self, vector, allowzero=True)
 
     def transpose(self, *axes: int) -> Tensor:
-        return self if axes == tuple(range(self.rank)) else self.call("transpose", axes=axes)
+        if axes == tuple(range(self.rank)):
+            return self
+        if axes != (1, 0):
+            return self.call("transpose", axes=axes)
+        return self.transpose_of or replace(self.call("transpose", axes=axes), transpose_of=self)
 
     def __add__(self, other: Operand) -> Tensor:
         return self.call("add", other)
@@ -337,7 +342,7 @@ class Writer:
             return self._function(value.factor)
         terms = []
         for factors, scale in value.terms:
-            parts = [*(f.as_dim() for f in factors), *[scale] * (scale != 1 or not factors)]
+            parts: list[Dim] = [*(f.as_dim() for f in factors), *[scale] * (scale != 1 or not factors)]
             terms.append(functools.reduce(operator.mul, map(self.scalar, parts)))
         return functools.reduce(operator.add, terms)
 

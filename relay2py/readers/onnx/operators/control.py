@@ -99,7 +99,7 @@ def _batched_scan(
     """In opset 8 each input has a batch axis first, and each of its items is scanned apart."""
     lengths, *inputs = given
     need(not lengths, "its input sequence_lens is not supported")
-    batch = arrays.move_axis(inputs[0], 0, 0).shape[0]
+    batch = inputs[0].shape[inputs[0].axis(0)]
 
     def item(number: Tensor, _: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         own = [arrays.take(x, number, 0) for x in inputs]

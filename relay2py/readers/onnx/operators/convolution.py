@@ -68,7 +68,7 @@ def _integer_conv(x: Quantised, weight: Quantised, window: Window, group: int) -
     attrs = _attributes(window, group)
     if window.rank == 2:
         steps = _padded(x.steps, window, x.zero)
-        return integer_product("qnn.conv2d", replace(x, steps=steps), weight, **attrs)
+        return integer_product("conv2d", replace(x, steps=steps), weight, **attrs)
     data, taps = (q.steps.cast("int32") - arrays.along(q.zero, 0, 5) for q in (x, weight))
     return _padded(data, window).call("nn.conv3d", taps, **attrs)
 

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from relay2py.ir import Dim, dims
 from relay2py.readers.onnx import arrays
+from relay2py.readers.onnx.quantities import source_of
 from relay2py.readers.onnx.table import Node, Value, converts, one_of
 from relay2py.readers.onnx.writer import (
     Tensor,
@@ -65,7 +66,12 @@ def unsqueeze(node: Node, x: Tensor, listed: Tensor | None = None, *, axes: Ints
 
 @converts("Transpose")
 def transpose(node: Node, x: Tensor, *, perm: Ints | None = None) -> Tensor:
-    return x.transpose(*(reversed(range(x.rank)) if perm is None else perm))
+    order = list(range(x.rank))[::-1] if perm is None else perm
+    need(sorted(order) == list(range(x.rank)), f"perm={list(order)} is no order of {x.rank} axes")
+    source = source_of(x)
+    if source and source.steps.data is not None:  # A quantised weight stays one.
+        return source.transposed(*order).real()
+    return x.transpose(*order)
 
 
 @converts("Concat")

@@ -133,7 +133,8 @@ def qgemm(
 ) -> Tensor:
     need(a.rank == b.rank == 2, "its data and weight must be matrices")
     left = quantised(a.transpose(1, 0) if transA else a, a_scale, a_zero)
-    right = quantised(b.transpose(1, 0) if transB else b, b_scale, b_zero, 1)
+    right = quantised(b, b_scale, b_zero, 0 if transB else 1)
+    right = right.transposed(1, 0) if transB else right
     need(left.is_per_tensor, "its data must have one scale and one zero point")
     sums, ratio = integer_matmul(left, right), left.scale * right.scale * alpha
     real = scaled(sums + c if c else sums, ratio / scale.reshape() if scale else ratio, 1)

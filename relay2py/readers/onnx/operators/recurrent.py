@@ -88,7 +88,8 @@ class Cell:
 
 def _activations(node: Node, names: Sequence[str], *numbers: Sequence[float]) -> list[Activation]:
     """Each function that takes an alpha or a beta takes the next one."""
-    supplies, functions = dict(zip(("alpha", "beta"), map(iter, numbers))), []
+    supplies = dict(zip(("alpha", "beta"), map(iter, numbers)))
+    functions: list[Activation] = []
     for name in names:
         one_of("each activation", name.lower(), *_ACTIVATIONS)
         function, defaults = _ACTIVATIONS[name.lower()]

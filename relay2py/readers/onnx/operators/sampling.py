@@ -93,7 +93,7 @@ def deform_conv(
     images, count = batch * offset_group, math.prod(window.kernel)
     shifts, taps = offset.widened().reshape(images, *window.kernel, rank, *counts), []
     for axis, size in enumerate(window.sizes):
-        shape: list[Dim] = [1] * 2 * rank
+        shape: list[Dim] = [1] * (2 * rank)
         shape[axis], shape[rank + axis] = window.kernel[axis], counts[axis]
         regular = window.places(node.w, axis, counts[axis]).transpose(1, 0).reshape(*shape)
         places, distance = interpolation.neighbours(
