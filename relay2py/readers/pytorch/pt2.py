@@ -26,7 +26,7 @@ _GRAPH = "models/model.json"
 _TABLES = ("data/weights/model_weights_config.json", "data/constants/model_constants_config.json")
 _MARKERS = ("archive_format", "archive_version", "byteorder", ".data/version")
 _RAW_TENSOR = re.compile(r"(weight|tensor)_\d+")
-_NAME = re.compile(r"[\w.+@-]*")
+_NAME = re.compile(r"[\w .+@-]*")
 _TARGET = re.compile(
     r"torch\.ops\.(?!aten\.(from_file|save)\b)\w+\.\w+(\.\w+)?"
     r"|torch\.sym_\w+|torch\._sym_sqrt|math\.(trunc|floor|ceil|sqrt)"
@@ -96,7 +96,9 @@ def _inert_copy(archive: zipfile.ZipFile) -> io.BytesIO:
 
 def _simplify(program: dict[str, Any]) -> None:
     """Drop what a conversion does not need, which then needs no vetting."""
-    program.update(guards_code=[], torch_version="")
+    # Given the range of a derived extent, such as `2*s0`, PyTorch cannot decompose what it loads.
+    ranges = {key: each for key, each in program["range_constraints"].items() if key.isidentifier()}
+    program.update(guards_code=[], torch_version="", range_constraints=ranges)
     program["graph_module"].update(module_call_graph=[], treespec_namedtuple_fields={})
     for part in _objects(program):
         if isinstance(part.get("metadata"), dict):
@@ -119,18 +121,14 @@ def _vet(document: object) -> None:
         for key, value in part.items():
             texts = [v for v in (value if isinstance(value, list) else [value]) if type(v) is str]
             if key == "expr_str":
-                _vet_expression(value)
+                if not _is_extent(value):
+                    raise _Unsafe(f"the extent {value!r}")
             elif key in ("target", "as_operator") and not _TARGET.fullmatch(value):
                 raise _Unsafe(f"a call of {value!r}")
             elif key not in ("as_string", "as_strings"):  # These stay data.
                 for name in (key, *texts):
-                    if not (_NAME.fullmatch(name) or _is_extent(name)):
+                    if not _NAME.fullmatch(name):
                         raise _Unsafe(f"the name {name!r}")
-
-
-def _vet_expression(text: str) -> None:
-    if not _is_extent(text):
-        raise _Unsafe(f"the extent {text!r}")
 
 
 def _is_extent(text: str) -> bool:
