@@ -179,6 +179,11 @@ def _convert(
 ) -> object:
     unknown = sorted(attrs.keys() - converter.attributes)
     need(not unknown, f"the attribute {', '.join(unknown)} is not supported")
+    for position, value in enumerate(inputs):
+        need(
+            value is not None or not converter.needs(position),
+            f"its input {position + 1} is missing",
+        )
     try:
         converter.signature.bind(node, *inputs, **attrs)
     except TypeError as error:

@@ -143,3 +143,17 @@ def integer_matmul(a: Quantised, b: Quantised) -> Tensor:
 def scaled(sums: Tensor, scale: Tensor, axis: int) -> Tensor:
     """Int32 sums as floats."""
     return quantised(sums, scale, None, axis).real()
+
+
+def dynamically_quantised(x: Tensor) -> Quantised:
+    """In uint8, over the range of its own elements and 0."""
+    low, high = x.call("min").call("minimum", 0), x.call("max").call("maximum", 0)
+    scale = high.equals(low).where(1, (high - low) / 255)
+    zero = saturated(-low / scale, None, "uint8")
+    return quantised(saturated(x / scale, zero, "uint8"), scale, zero)
+
+
+def real_matmul(a: Quantised, b: Quantised) -> Tensor:
+    """The product in floats, of `a` with one scale and `b` with one for each column."""
+    need(a.is_per_tensor, "its data must have one scale and one zero point")
+    return scaled(integer_matmul(a, b), a.scale * b.scale, -1)

@@ -62,6 +62,11 @@ class Converter:
         every = self.signature.parameters.values()
         return frozenset(p.name for p in every if p.kind is p.KEYWORD_ONLY)
 
+    def needs(self, position: int) -> bool:
+        """Whether this input must be there, as its annotation has no place for None."""
+        _, *inputs = (p for p in self.signature.parameters.values() if p.kind is not p.KEYWORD_ONLY)
+        return bool(inputs) and inputs[min(position, len(inputs) - 1)].annotation == "Tensor"
+
 
 CONVERTERS: dict[tuple[str, str], Converter] = {}  # By domain and operator.
 

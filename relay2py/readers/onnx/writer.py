@@ -342,7 +342,10 @@ class Writer:
             return self._function(value.factor)
         terms = []
         for factors, scale in value.terms:
-            parts: list[Dim] = [*(f.as_dim() for f in factors), *[scale] * (scale != 1 or not factors)]
+            parts: list[Dim] = [
+                *(f.as_dim() for f in factors),
+                *[scale] * (scale != 1 or not factors),
+            ]
             terms.append(functools.reduce(operator.mul, map(self.scalar, parts)))
         return functools.reduce(operator.add, terms)
 

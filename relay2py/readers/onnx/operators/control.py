@@ -59,7 +59,8 @@ def _each(given: Sequence[int], count: int, name: str) -> Sequence[int]:
 @converts("Scan", limits=f"{_CARRIED} In opset 8, no `sequence_lens`.")
 def scan(
     node: Node,
-    *inputs: Tensor,
+    first: Tensor | None,
+    *others: Tensor,
     body: Subgraph,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
@@ -68,6 +69,8 @@ def scan(
     scan_output_directions: Sequence[int] = (),
     directions: Sequence[int] = (),
 ) -> tuple[Tensor, ...]:
+    need(node.version >= 9 or not first, "its input sequence_lens is not supported")
+    inputs = (first, *others) if first else others
     need(0 < num_scan_inputs <= len(inputs), f"it does not have {num_scan_inputs} inputs to scan")
     if node.version < 9:
         return _batched_scan(node, inputs, body, num_scan_inputs, directions)
@@ -94,11 +97,9 @@ def scan(
 
 
 def _batched_scan(
-    node: Node, given: Sequence[Tensor], body: Subgraph, scanned: int, directions: Sequence[int]
+    node: Node, inputs: Sequence[Tensor], body: Subgraph, scanned: int, directions: Sequence[int]
 ) -> tuple[Tensor, ...]:
     """In opset 8 each input has a batch axis first, and each of its items is scanned apart."""
-    lengths, *inputs = given
-    need(not lengths, "its input sequence_lens is not supported")
     batch = inputs[0].shape[inputs[0].axis(0)]
 
     def item(number: Tensor, _: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:

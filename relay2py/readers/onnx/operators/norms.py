@@ -153,7 +153,11 @@ def lp_norm(node: Node, x: Tensor, *, axis: int, p: int) -> Tensor:
 
 @converts("LRN")
 def lrn(node: Node, x: Tensor, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
-    # Relay puts the longer half of an even window before the channel, and ONNX after it.
-    data = x if size % 2 else arrays.flip(x, 1)
-    result = data.call("nn.lrn", size=size, alpha=alpha, beta=beta, bias=bias)
-    return result if size % 2 else arrays.flip(result, 1)
+    if size % 2:
+        return x.call("nn.lrn", size=size, alpha=alpha, beta=beta, bias=bias)
+    # Relay has only odd windows. An even one has its longer half after the channel.
+    need(size > 0, f"size must be positive, not {size}")
+    squares = arrays.pad(arrays.move_axis(x * x, 1, -1), [(size // 2 - 1, size // 2)])
+    windows = squares.call("sliding_window", axis=-1, window_shape=(size,), strides=(1,))
+    sums = arrays.move_axis(arrays.total(windows, -1), -1, 1)
+    return x / (sums * (alpha / size) + bias).call("power", beta)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from relay2py import ir
 from relay2py.readers.onnx import arrays
-from relay2py.readers.onnx.quantities import Quantised, integer_matmul, scaled, source_of
+from relay2py.readers.onnx.quantities import Quantised, real_matmul, source_of
 from relay2py.readers.onnx.table import Node, converts
 from relay2py.readers.onnx.writer import (
     Tensor,
@@ -15,7 +15,7 @@ from relay2py.readers.onnx.writer import (
 def _in_integers(a: Quantised | None, b: Quantised | None) -> Tensor | None:
     """The product of two dequantised tensors, if their scales can be applied after it."""
     if a and b and a.is_per_tensor and b.steps.rank == 2 and b.varies_only_along(1):
-        return scaled(integer_matmul(a, b), a.scale * b.scale, -1)
+        return real_matmul(a, b)
     return None
 
 

@@ -11,7 +11,15 @@ from relay2py.base.dtypes import itemsize
 from relay2py.readers.onnx import arrays
 from relay2py.readers.onnx.operators import norms, pooling
 from relay2py.readers.onnx.protos import dtype_of
-from relay2py.readers.onnx.quantities import integer_matmul, quantised, rounded, saturated, scaled
+from relay2py.readers.onnx.quantities import (
+    dynamically_quantised,
+    integer_matmul,
+    quantised,
+    real_matmul,
+    rounded,
+    saturated,
+    scaled,
+)
 from relay2py.readers.onnx.table import MICROSOFT, Node, converts
 from relay2py.readers.onnx.windows import Ints
 from relay2py.readers.onnx.writer import (
@@ -77,10 +85,8 @@ def dequantize(
 
 @converts("DynamicQuantizeLinear")
 def dynamic_quantize(node: Node, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = x.call("min").call("minimum", 0), x.call("max").call("maximum", 0)
-    scale = high.equals(low).where(1, (high - low) / 255)
-    zero = saturated(-low / scale, None, "uint8")
-    return saturated(x / scale, zero, "uint8"), scale, zero
+    result = dynamically_quantised(x)
+    return result.steps, result.scale, result.zero.cast("uint8")
 
 
 @converts("MatMulInteger", limits="A zero point is a scalar or a vector.")
@@ -139,6 +145,36 @@ def qgemm(
     sums, ratio = integer_matmul(left, right), left.scale * right.scale * alpha
     real = scaled(sums + c if c else sums, ratio / scale.reshape() if scale else ratio, 1)
     return saturated(real, zero, (zero or a).dtype) if scale else real
+
+
+@converts("DynamicQuantizeMatMul", domain=MICROSOFT)
+def dynamic_matmul(
+    node: Node,
+    a: Tensor,
+    b: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    product = real_matmul(dynamically_quantised(a), quantised(b, scale, zero, -1))
+    return product + bias if bias else product
+
+
+@converts("MatMulIntegerToFloat", domain=MICROSOFT)
+def matmul_to_float(
+    node: Node,
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    product = real_matmul(quantised(a, a_scale, a_zero), quantised(b, b_scale, b_zero, -1)).cast(
+        a_scale.dtype
+    )
+    return product + bias if bias else product
 
 
 @converts("QLinearAdd", "QLinearMul", domain=MICROSOFT)

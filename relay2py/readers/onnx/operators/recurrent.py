@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from relay2py import ir
 from relay2py.ir import Dim
 from relay2py.readers.onnx import arrays
 from relay2py.readers.onnx.loops import loop
 from relay2py.readers.onnx.operators import pointwise
-from relay2py.readers.onnx.table import Node, converts, one_of
+from relay2py.readers.onnx.quantities import (
+    Quantised,
+    dynamically_quantised,
+    quantised,
+    real_matmul,
+)
+from relay2py.readers.onnx.table import MICROSOFT, Node, converts, one_of
 from relay2py.readers.onnx.writer import (
     Tensor,
     need,
@@ -35,6 +42,19 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
 }
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _USUAL = {"RNN": ("tanh",), "GRU": ("sigmoid", "tanh"), "LSTM": ("sigmoid", "tanh", "tanh")}
+
+
+@dataclass(frozen=True, eq=False)
+class QuantisedWeight(Tensor):
+    """Stands for a weight whose products quantise their input. It has a matrix for each way."""
+
+    ways: Sequence[Quantised]
+
+
+def _dense(x: Tensor, weight: Tensor) -> Tensor:
+    if isinstance(weight, QuantisedWeight):
+        return real_matmul(dynamically_quantised(x), weight.ways[0])
+    return x.call("nn.dense", weight)
 
 
 @dataclass(frozen=True)
@@ -72,7 +92,7 @@ class Cell:
         return [(1 - update) * self.activate(1, self.part(x, 2) + memory) + update * hidden]
 
     def lstm(self, x: Tensor, hidden: Tensor, cell: Tensor) -> list[Tensor]:
-        gates = x + hidden.call("nn.dense", self.weight)
+        gates = x + _dense(hidden, self.weight)
 
         def gate(which: int, seen: Tensor) -> Tensor:
             total = self.part(gates, which)
@@ -165,7 +185,7 @@ def recurrent(
     x = arrays.move_axis(x, layout, 0)
     shape, sweeps = (x.shape[1], size), []
     for way in range(ways):
-        gates, late = x.call("nn.dense", _of_way(weight, way)), None
+        gates, late = _dense(x, _of_way(weight, way)), None
         if bias:
             both = _of_way(bias, way).reshape(2, gates.shape[-1])
             early, late = _of_way(both, 0), _of_way(both, 1)
@@ -197,4 +217,48 @@ def recurrent(
 
 
 def _of_way(x: Tensor, way: int) -> Tensor:
+    if isinstance(x, QuantisedWeight):
+        return replace(x, ways=[x.ways[way]])
+    if isinstance(x.atom, ir.Constant) and way < len(x.atom.data):
+        return x.writer.constant(x.atom.data[way], name=x.atom.name)
     return arrays.take(x, way, 0)
+
+
+def _quantised_weight(steps: Tensor, scale: Tensor, zero: Tensor) -> QuantisedWeight:
+    need(
+        steps.rank == 3 and scale.rank and zero.rank,
+        "each way needs a matrix, a scale and a zero point",
+    )
+    ways = [
+        quantised(_of_way(steps, way), _of_way(scale, way), _of_way(zero, way), 1)
+        for way in range(int(steps.shape[0]))
+    ]
+    usual = steps.transpose(0, 2, 1)
+    return QuantisedWeight(usual.writer, usual.atom, usual.shadow, ways)
+
+
+@converts("DynamicQuantizeLSTM", domain=MICROSOFT, limits="The usual activations.")
+def quantised_lstm(
+    node: Node,
+    *inputs: Tensor | None,
+    direction: str = "forward",
+    hidden_size: int = 0,
+    clip: float | None = None,
+    input_forget: int = 0,
+) -> tuple[Tensor | None, ...]:
+    needed = [given for given in (*inputs[:3], *inputs[8:]) if given]
+    need(
+        len(inputs) == 12 and len(needed) == 7, "it needs its data, weights, scales and zero points"
+    )
+    x, weight, recurrence, *rest = needed
+    weights = _quantised_weight(weight, *rest[:2]), _quantised_weight(recurrence, *rest[2:])
+    return recurrent(
+        replace(node, op="LSTM"),
+        x,
+        *weights,
+        *inputs[3:8],
+        direction=direction,
+        hidden_size=hidden_size,
+        clip=clip,
+        input_forget=input_forget,
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from relay2py.ir import Dim
 from relay2py.readers.onnx import arrays
+from relay2py.readers.onnx.protos import dtype_of
 from relay2py.readers.onnx.table import Node, converts
 from relay2py.readers.onnx.writer import (
     Tensor,
@@ -85,3 +86,26 @@ def stft(
     frames = [arrays.take(part, places, 1) for part in _parts(signal)]
     real, imaginary = [part * window.widened() for part in frames] if window else frames
     return arrays.stack(_spectrum(real, imaginary, onesided=onesided), -1).cast(signal.dtype)
+
+
+@converts("MelWeightMatrix")
+def mel_weights(
+    node: Node,
+    bands: Tensor,
+    length: Tensor,
+    rate: Tensor,
+    low: Tensor,
+    high: Tensor,
+    *,
+    output_datatype: int,
+) -> Tensor:
+    """A triangle for each band, with corners evenly spaced in mels and rounded down to bins."""
+    w, count, size = node.w, node.w.extent(bands), node.w.extent(length)
+    first, last = ((edge.reshape().cast("float64") / 700 + 1).call("log10") for edge in (low, high))
+    mels = arrays.iota(w, count + 2, "float64") * ((last - first) / (count + 2)) + first
+    hertz = (w.call("power", 10, mels) - 1) * 700
+    corners = (hertz * (size + 1) / rate.reshape().cast("float64")).call("floor")
+    left, peak, right = (arrays.narrow(corners, 0, start, count) for start in range(3))
+    bins = arrays.unsqueeze(arrays.iota(w, size // 2 + 1, "float64"), 1)
+    slopes = (bins < peak).where((bins - left) / (peak - left), (right - bins) / (right - peak))
+    return bins.equals(peak).where(1, slopes.call("maximum", 0)).cast(dtype_of(output_datatype))
