@@ -63,6 +63,7 @@ def attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
 ) -> tuple[Tensor, ...] | None:
+    need(query.rank == key.rank == value.rank in (3, 4), "its inputs must all have 3 axes, or 4")
     windowed = (left_window_size, right_window_size) != (-1, -1)
     is_single = query.dtype == value.dtype == "float32" and softmax_precision in (0, 1)
     if (
