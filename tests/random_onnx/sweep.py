@@ -26,7 +26,7 @@ from .recipes import RECIPES
 
 def generate(seed):
     graph = Graph(seed)
-    for _ in range(graph.between(1, 4)):
+    for _ in range(graph.between(1, 3)):
         while True:
             recipe = graph.pick(*RECIPES)
             if any(graph.attempt(recipe) for _ in range(4)):
