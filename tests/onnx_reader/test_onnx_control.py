@@ -71,7 +71,7 @@ def test_recurrent_layers_respect_each_length(op, gates, attributes, more):
     inputs = {"x": floats(35, 3, 5), "n": np.array([35, 2, 0], "int32"), "h": floats(2, 3, 4)}
     shapes = {"w": (2, gates * 4, 5), "r": (2, gates * 4, 4), "b": (2, gates * 8), "p": (2, 12)}
     weights = {name: floats(*shape) / 3 for name, shape in shapes.items()}
-    assert_matches(nodes, inputs, weights, outputs=outputs)
+    assert_matches(nodes, inputs, weights, outputs=outputs, fixed=not more)
 
 
 def test_local_functions_pass_their_attributes_on():

@@ -1,4 +1,4 @@
-"""Each family of converters against ONNX Runtime, mostly with open extents."""
+"""Each family of converters against ONNX Runtime, with open extents unless a case fixes them."""
 
 import numpy as np
 import pytest
@@ -67,7 +67,7 @@ CASES = {
         "y, a, b, c = Unique<sorted=0>(x)",
         {"x": np.array([4, 1, 4, 2, 1, 4])},
         {},
-        {"outputs": "y, a, b, c"},
+        {"outputs": "y, a, b, c", "fixed": True},
     ),
     "non_zero": ("p = Relu(x) y = NonZero(p)", ROWS, {}, {}),
     "log_sum_exp": ("y = ReduceLogSumExp<keepdims=0>(x, a)", ROWS, {"a": [0, -1]}, {}),
@@ -110,7 +110,7 @@ CASES = {
         "y, i = MaxPool<kernel_shape=[3, 2], strides=[2, 2], storage_order=1>(x)",
         IMAGE,
         {},
-        {"outputs": "y, i"},
+        {"outputs": "y, i", "fixed": True},
     ),
     "average_same": (
         'y = AveragePool<kernel_shape=[3, 3], strides=[2, 2], auto_pad="SAME_UPPER">(x)',
@@ -130,13 +130,13 @@ CASES = {
         'y = Resize<mode="cubic", antialias=1>(x, , , s)',
         IMAGE,
         {"s": [2, 4, 3, 8]},
-        {},
+        {"fixed": True},
     ),
     "grid_sample": (
         'y = GridSample<mode="cubic", padding_mode="reflection">(x, g)',
         IMAGE,
         {"g": floats(2, 3, 3, 2)},
-        {},
+        {"fixed": True},
     ),
     "roi_align": (
         "y = RoiAlign<output_height=2, output_width=3, spatial_scale=0.5>(x, r, i)",
@@ -148,19 +148,19 @@ CASES = {
         "y = RoiAlign<output_height=2, sampling_ratio=2, spatial_scale=0.5>(x, r, i)",
         BOXES,
         {},
-        {"opset": 10},
+        {"opset": 10, "fixed": True},
     ),
     "roi_align_max": (
         'y = RoiAlign<mode="max", output_width=2, spatial_scale=0.5>(x, r, i)',
         BOXES,
         {},
-        {},
+        {"fixed": True},
     ),
     "suppression": (
         "y = NonMaxSuppression(b, s, most, overlap)",
         {"b": floats(2, 12, 4), "s": floats(2, 3, 12)},
         {"most": [9], "overlap": [0.1]},
-        {},
+        {"fixed": True},
     ),
     "attention": (
         "y = Attention<q_num_heads=2, kv_num_heads=2, is_causal=1>(q, k, v, m)",
@@ -172,13 +172,13 @@ CASES = {
         "y = Attention<q_num_heads=2, kv_num_heads=2, softcap=2.0>(q, k, v)",
         HEADS,
         {},
-        {"opset": 23},
+        {"opset": 23, "fixed": True},
     ),
     "rotary": (
         "y = RotaryEmbedding(x, c, s, p)",
         {"x": floats(1, 2, 3, 4), "p": np.array([[4, 0, 2]])},
         {"c": floats(5, 2), "s": floats(5, 2, seed=1)},
-        {"opset": 23},
+        {"opset": 23, "fixed": True},
     ),
     "sequence": (
         "s = SplitToSequence<axis=1, keepdims=0>(x) e = SequenceErase(s)"
@@ -189,8 +189,8 @@ CASES = {
     ),
     "mel": (
         "y = MelWeightMatrix(bins, n, rate, low, high)",
-        {"bins": np.array(8)},
-        {"n": 64, "rate": 8192, "low": 20.0, "high": 4000.0},
+        {},
+        {"bins": 8, "n": 64, "rate": 8192, "low": 20.0, "high": 4000.0},
         {},
     ),
     "stft": (

@@ -151,7 +151,10 @@ class GraphReader:
 
     def _attribute(self, attribute: Proto, scope: Scope) -> object:
         if attribute.type == onnx.AttributeProto.GRAPH:
-            return Subgraph(partial(self._subgraph, attribute.g, scope))
+            return Subgraph(
+                partial(self._subgraph, attribute.g, scope),
+                [given.name for given in attribute.g.input],
+            )
         return attribute_value(attribute, self.folder)
 
     def _subgraph(self, graph: Proto, outer: Scope, inputs: Sequence[Value]) -> list[Value]:

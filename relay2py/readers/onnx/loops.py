@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -65,8 +66,9 @@ def choose(condition: Tensor, *branches: Callable[[], Sequence[Tensor]]) -> list
     return unpacked(w, ir.If(condition.atom, *blocks), types)
 
 
-def _parameters(w: Writer, types: Sequence[ir.Type]) -> list[Tensor]:
-    return [w.tensor(ir.Var("", as_relay(type_)), w.in_scope(type_)) for type_ in types]
+def _parameters(w: Writer, types: Sequence[ir.Type], names: Sequence[str] = ()) -> list[Tensor]:
+    named = zip(types, itertools.chain(names, itertools.repeat("")))
+    return [w.tensor(ir.Var(name, as_relay(type_)), w.in_scope(type_)) for type_, name in named]
 
 
 def _turn(
@@ -101,11 +103,13 @@ def loop(
     state: Sequence[Tensor],
     count: Tensor | None,
     *,
+    names: Sequence[str] = (),
     conditional: bool = False,
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The last state, and the rows of all turns stacked.
 
     It stops after `count` turns, and if it is `conditional`, once the state's first value is false.
+    `names` are for the state's variables.
     """
     types, row_types = _settled(w, body, state)
     is_known = all(w.can_compute(extent) for row in row_types for extent in row.shape)
@@ -120,13 +124,15 @@ def loop(
 
     if is_known:
         empty = [arrays.full(w, (0, *row.shape), 0, row.dtype) for row in row_types]
-        return _write_loop(w, stacking, state, types, empty, count, conditional)
+        return _write_loop(w, stacking, state, types, empty, count, names, conditional)
     empty = [arrays.full(w, (0,), 0, row.dtype) for row in row_types]
     shapes = [
         w.vector([0, *[n if w.can_compute(n) else 0 for n in row.shape]]) for row in row_types
     ]
     carried = types + [shape.type for shape in shapes]
-    last, flat = _write_loop(w, stacking, [*state, *shapes], carried, empty, count, conditional)
+    last, flat = _write_loop(
+        w, stacking, [*state, *shapes], carried, empty, count, names, conditional
+    )
     stacks = []
     for values, shape, row in zip(flat, last[len(types) :], row_types):
         turns, *found = w.dims(shape, signed=False)
@@ -143,14 +149,17 @@ def _write_loop(
     types: list[ir.TensorType],
     empty: list[Tensor],
     count: Tensor | None,
+    names: Sequence[str],
     conditional: bool,
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Each turn's rows are joined to the stacks along axis 0. Those start as `empty`."""
     stacks = [ir.TensorType((ir.ANY, *stack.shape[1:]), stack.dtype) for stack in empty]
     carried, results = [COUNTER, *types, *stacks, *stacks], [*types, *stacks]
     closure, result_type = ir.Var("loop"), as_relay(ir.TupleType(tuple(results)))
+    spelled = ["turn", *[*names, *["state"] * len(types)][: len(types)]]
+    spelled += ["rows"] * len(stacks) + ["new_rows"] * len(stacks)
     with w.nested() as bindings:
-        turn, *params = every = _parameters(w, carried)
+        turn, *params = every = _parameters(w, carried, spelled)
         current, held = params[: len(types)], params[len(types) :]
         long, short = held[: len(stacks)], held[len(stacks) :]
         tests = ([turn < count] if count else []) + (current[:1] if conditional else [])

@@ -40,6 +40,7 @@ class Subgraph:
     """A graph attribute. Calling it writes its nodes, and gives its outputs."""
 
     write: Callable[[Sequence[Value]], list[Value]]
+    inputs: Sequence[str]
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         results = self.write(inputs)

@@ -46,7 +46,12 @@ def loop_(
     first = condition.reshape() if condition else node.w.constant(True)
     limit = count.reshape() if count else None
     last, stacks = loop(
-        node.w, turn, [first, *state], limit, conditional=bool(condition or not count)
+        node.w,
+        turn,
+        [first, *state],
+        limit,
+        names=body.inputs[1:],
+        conditional=bool(condition or not count),
     )
     return *last[1:], *stacks
 
@@ -87,7 +92,7 @@ def scan(
         results = body(*current, *[arrays.take(x, number, axis) for x, axis in zip(rows, axes)])
         return results[: len(state)], results[len(state) :]
 
-    last, stacks = loop(node.w, turn, state, node.w.scalar(count))
+    last, stacks = loop(node.w, turn, state, node.w.scalar(count), names=body.inputs[: len(state)])
     places = _each(scan_output_axes, len(stacks), "scan_output_axes")
     prepends = _each(scan_output_directions, len(stacks), "scan_output_directions")
     for stack, axis, is_reversed in zip(stacks, places, prepends):

@@ -176,12 +176,13 @@ def clip(
 ) -> Tensor:
     if node.version < 11:
         low, high = (None if v is None else node.w.constant(v, x.dtype) for v in (min, max))
+    low, high = (bound.reshape() if bound else None for bound in (low, high))
     if x.dtype in ir.FLOATS and low and high and low.data is not None and high.data is not None:
         least, most = float(low.data.item()), float(high.data.item())
         if least <= most:
             return x.call("clip", a_min=least, a_max=most)
-    x = x.call("maximum", low.reshape()) if low else x
-    return x.call("minimum", high.reshape()) if high else x
+    x = x.call("maximum", low) if low else x
+    return x.call("minimum", high) if high else x
 
 
 @converts("LeakyRelu")

@@ -140,7 +140,7 @@ def _sweep(
         after = [new.reshape(*old.shape) for new, old in zip(after, current)]
         return after, [shown.reshape(*current[0].shape)] if node.wants(0) else []
 
-    last, stacks = loop(node.w, turn, state, node.w.scalar(count))
+    last, stacks = loop(node.w, turn, state, node.w.scalar(count), names=("hidden", "cell"))
     if lengths:  # An empty sequence has no last state.
         last = [arrays.unsqueeze(lengths > 0, 1).where(value, 0) for value in last]
     if not stacks:
