@@ -39,4 +39,4 @@ def emitted_bindings(builder: Any) -> Iterator[list[Any]]:
     try:
         yield bindings
     finally:
-        bindings += builder._end_block().bindings
+        bindings.extend(builder._end_block().bindings)
