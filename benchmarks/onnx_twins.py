@@ -24,7 +24,7 @@ import onnx
 
 import relay2py
 
-NAMES = ["resnet18", "mobilenet_v2", "minilm", "minilm_dynamic"]
+NAMES = ["resnet18", "resnet50", "mobilenet_v2", "minilm", "minilm_dynamic"]
 TOLERANCE, SLOWEST = 1e-4, 1.25
 CALLS, ROUNDS = 5, 15
 
