@@ -205,6 +205,12 @@ def elu(node: Node, x: Tensor, *, alpha: float) -> Tensor:
     return (x < 0).where((x.call("exp") - 1) * alpha, x)
 
 
+@converts("Celu")
+def celu(node: Node, x: Tensor, *, alpha: float) -> Tensor:
+    """ONNX's function body holds `alpha` as a vector, which would give a scalar an axis."""
+    return (x < 0).where(((x / alpha).call("exp") - 1) * alpha, x)
+
+
 @converts("Selu")
 def selu(node: Node, x: Tensor, *, alpha: float, gamma: float) -> Tensor:
     return elu(node, x, alpha=alpha) * gamma
